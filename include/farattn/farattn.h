@@ -1,0 +1,12 @@
+/* farattn: long-context attention on any OpenCL device. This header includes all the others. */
+#ifndef FARATTN_FARATTN_H
+#define FARATTN_FARATTN_H
+
+#include <farattn/attention.h>
+#include <farattn/base.h>
+#include <farattn/context.h>
+#include <farattn/device.h>
+#include <farattn/stages.h>
+#include <farattn/tensor.h>
+
+#endif

@@ -1,0 +1,55 @@
+/* Tensors: views of OpenCL buffers. A far_tensor is a plain value that owns nothing, unless far_tensor_alloc() made it. */
+#ifndef FARATTN_TENSOR_H
+#define FARATTN_TENSOR_H
+
+#include <farattn/context.h>
+
+typedef enum far_type {
+    FAR_NO_TYPE = 0, /* marks an optional tensor as absent */
+    FAR_F32,
+    FAR_F16,
+    FAR_BF16,
+} far_type;
+
+/* Indices into a shape or its strides. */
+enum { FAR_BATCH, FAR_HEADS, FAR_TOKENS, FAR_DIM, FAR_AXES };
+
+/* Element (b, h, t, d) lies `offset` bytes plus b, h, t and d strides into `buffer`. The axes always have this order:
+ * token-major memory, packed QKV and a transposed K differ only in their strides. Inputs may broadcast with a stride of
+ * zero. A tensor without elements needs no buffer. */
+typedef struct far_tensor {
+    cl_mem buffer;
+    uint64_t offset; /* bytes, a multiple of the element's size */
+    far_type type;
+    int64_t shape[FAR_AXES];
+    int64_t strides[FAR_AXES]; /* elements, never negative; all zero means packed, in the order of the axes */
+} far_tensor;
+
+/* Bytes an element, or 0 for what is no type. */
+FAR_API size_t far_type_size(far_type type);
+
+/* "f32", "f16", "bf16" or "none". */
+FAR_API const char *far_type_name(far_type type);
+
+FAR_API int64_t far_tensor_elements(const far_tensor *tensor);
+
+/* The view of `count` indices along `axis`, from `first`. A range outside the tensor gives a view that calls refuse. */
+FAR_API far_tensor far_tensor_slice(far_tensor tensor, int axis, int64_t first, int64_t count);
+
+/* Makes a packed tensor with undefined contents. */
+FAR_API far_status far_tensor_alloc(far_context *context, far_type type, const int64_t shape[FAR_AXES],
+                                    far_tensor *tensor);
+
+/* Releases the tensor's buffer, if any, and clears it. Work that is enqueued still completes. */
+FAR_API void far_tensor_free(far_tensor *tensor);
+
+/* Copy between a tensor of any strides and a packed host array of its shape, converting the type. They run after the
+ * context's earlier calls, and return when the copy is complete. */
+FAR_API far_status far_tensor_upload(far_context *context, const far_tensor *tensor, far_type host_type,
+                                     const void *host);
+FAR_API far_status far_tensor_download(far_context *context, const far_tensor *tensor, far_type host_type, void *host);
+
+/* Converts `count` elements on the host, rounding to nearest even. The arrays must not overlap. */
+FAR_API far_status far_convert(far_type to_type, void *to, far_type from_type, const void *from, size_t count);
+
+#endif

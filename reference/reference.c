@@ -1,0 +1,93 @@
+#include "reference.h"
+
+#include <math.h>
+
+#define GIVEN(option) ((option).set || (option).value != 0)
+
+bool reference_sees(const far_attention *attention, int64_t query, int64_t key)
+{
+    const far_attention *a = attention;
+    const int64_t offset = GIVEN(a->q_offset) ? a->q_offset.value : a->k.shape[FAR_TOKENS] - a->q.shape[FAR_TOKENS];
+    const int64_t distance = query + offset - key;
+    const bool sink = key < a->sinks;
+
+    if (a->causal && distance < 0)
+        return false;
+    if (GIVEN(a->window_right) && distance < -a->window_right.value)
+        return false;
+    if (GIVEN(a->window_left) && distance > a->window_left.value && !sink)
+        return false;
+    if (!GIVEN(a->window))
+        return true;
+    return a->complement ? distance >= a->window.value : distance >= 0 && (distance < a->window.value || sink);
+}
+
+static double logit(const reference_stage *stage, int64_t key)
+{
+    const far_attention *a = stage->attention;
+    const int64_t dim = a->q.shape[FAR_DIM];
+    double dot = 0;
+    for (int64_t d = 0; d < dim; d++)
+        dot += (double)stage->query[d] * (double)stage->keys[key * dim + d];
+    return dot * (GIVEN(a->scale) ? a->scale.value : 1 / sqrt((double)dim));
+}
+
+reference_row reference_attend(const reference_stage *stages, int stage_count, int64_t query)
+{
+    reference_row row = {.dim = stages[0].attention->v.shape[FAR_DIM], .lse = -HUGE_VAL};
+    const reference_stage *end = stages + stage_count;
+
+    double largest = -HUGE_VAL;
+    for (const reference_stage *stage = stages; stage < end; stage++)
+        for (int64_t key = 0; key < stage->attention->k.shape[FAR_TOKENS]; key++)
+            if (reference_sees(stage->attention, query, key))
+                largest = fmax(largest, logit(stage, key));
+
+    double total = 0, squares = 0;
+    for (const reference_stage *stage = stages; stage < end; stage++)
+        for (int64_t key = 0; key < stage->attention->k.shape[FAR_TOKENS]; key++) {
+            if (!reference_sees(stage->attention, query, key))
+                continue;
+            const double weight = exp(logit(stage, key) - largest);
+            total += weight;
+            for (int64_t d = 0; d < row.dim; d++) {
+                const double term = weight * (double)stage->values[key * row.dim + d];
+                row.out[d] += term;
+                squares += term * term;
+            }
+        }
+    if (total == 0)
+        return row;
+
+    for (int64_t d = 0; d < row.dim; d++) {
+        squares += row.out[d] * row.out[d];
+        row.out[d] /= total;
+    }
+    row.lse = largest + log(total);
+    row.magnitude = sqrt(squares) / total;
+    return row;
+}
+
+void reference_add_scores(const reference_stage *stage, int64_t query, double lse, double *scores)
+{
+    for (int64_t key = 0; key < stage->attention->k.shape[FAR_TOKENS]; key++)
+        if (reference_sees(stage->attention, query, key))
+            scores[key] += exp(logit(stage, key) - lse);
+}
+
+double reference_error(const reference_row *row, const float *got)
+{
+    double squares = 0;
+    for (int64_t d = 0; d < row->dim; d++)
+        squares += ((double)got[d] - row->out[d]) * ((double)got[d] - row->out[d]);
+    if (isnan(squares))
+        return HUGE_VAL;
+    return squares == 0 ? 0 : sqrt(squares) / row->magnitude;
+}
+
+double reference_bound(const far_attention *attention)
+{
+    static const double bounds[] = {[FAR_F32] = 2e-5, [FAR_F16] = 2e-3, [FAR_BF16] = 1.6e-2};
+    return fmax(fmax(bounds[attention->q.type], bounds[attention->k.type]),
+                fmax(bounds[attention->v.type], bounds[attention->out.type]));
+}

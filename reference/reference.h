@@ -1,0 +1,37 @@
+/* Attention in float64, straight from its definition. The tests and `farattn bench` judge the kernels by it, so it
+ * shares no logic with the library. */
+#ifndef REFERENCE_H
+#define REFERENCE_H
+
+#include <farattn/attention.h>
+
+/* One stage as one query sees it. The values are those on the device, widened to float. */
+typedef struct reference_stage {
+    const far_attention *attention; /* read for its shapes and options */
+    const float *query;             /* [dim] */
+    const float *keys;              /* [keys, dim] of the query's KV head */
+    const float *values;            /* [keys, v_dim] */
+} reference_stage;
+
+typedef struct reference_row {
+    int64_t dim;
+    double out[FAR_MAX_DIM];
+    double lse;
+    double magnitude; /* sqrt(|out|^2 + sum P^2 |v|^2): unlike |out|, it does not vanish when values cancel */
+} reference_row;
+
+bool reference_sees(const far_attention *attention, int64_t query, int64_t key);
+
+/* One softmax over all the stages, for the query with this index. */
+reference_row reference_attend(const reference_stage *stages, int stage_count, int64_t query);
+
+/* Adds the query's weight for each key of the stage to `scores`, given the lse over all stages. */
+void reference_add_scores(const reference_stage *stage, int64_t query, double lse, double *scores);
+
+/* |got - out| / magnitude; infinite if `got` holds a NaN, or is not zero for a query that sees no key. */
+double reference_error(const reference_row *row, const float *got);
+
+/* The error allowed on unit normal data, which the narrowest type among Q, K, V and the output sets. */
+double reference_bound(const far_attention *attention);
+
+#endif
