@@ -1,0 +1,28 @@
+/* Runs the rows of a table on every path under test. Each row is a Check case with the row's name. */
+#ifndef TESTS_HARNESS_H
+#define TESTS_HARNESS_H
+
+#include "judge.h"
+#include "rig.h"
+#include "suite.h"
+
+typedef void row_runner(const void *row, far_path path);
+
+/* `row` must outlast the suite. */
+void add_row_on_paths(Suite *suite, const char *name, row_runner *run, const void *row);
+
+/* Cases for far_attend(), which are copied. A path must give the reference's result, or if it is documented not to take
+ * the case, refuse it and write nothing. */
+void add_case(Suite *suite, test_case spec);
+void add_cases(Suite *suite, const test_case *table, int count);
+
+/* Runs far_attend(), which must succeed, and judges the result. */
+far_report attend_and_judge(far_context *context, const test_problem *problem);
+
+/* Requires a forced path to have run the call, unless there was nothing to compute. */
+void expect_path(far_report report, far_path path, const test_problem *problem);
+
+/* Requires a call to have failed with this status and a message that holds `cause`. */
+void expect_refusal(far_status status, far_status expected, const char *cause);
+
+#endif

@@ -1,0 +1,164 @@
+#include "judge.h"
+
+#include "lifetime.h"
+
+#include <check.h>
+#include <float.h>
+#include <inttypes.h>
+#include <math.h>
+#include <reference.h>
+
+/* Multiply-adds that the reference may spend on one result: about a tenth of a second. */
+static const int64_t reference_budget = 100000000;
+static const int64_t fewest_sampled_rows = 4;
+
+/* One query, as the reference takes it. */
+typedef struct query {
+    int64_t batch, head, index;
+    reference_stage stages[MAX_STAGES];
+    reference_row expected;
+} query;
+
+static query solve_row(const test_problem *stages, int count, int64_t row)
+{
+    const test_case *spec = &stages->spec;
+    query q = {row / spec->queries / spec->heads, row / spec->queries % spec->heads, row % spec->queries};
+    for (int i = 0; i < count; i++) {
+        const test_problem *p = &stages[i];
+        const int64_t kv_head = q.head / (spec->heads / p->spec.kv_heads);
+        q.stages[i] = (reference_stage){&p->call, array_row(&p->q, q.batch, q.head, q.index),
+                                        array_row(&p->k, q.batch, kv_head, 0), array_row(&p->v, q.batch, kv_head, 0)};
+    }
+    q.expected = reference_attend(q.stages, count, q.index);
+    return q;
+}
+
+static double error_bound(const test_problem *stages, int count)
+{
+    double bound = 0;
+    for (int i = 0; i < count; i++)
+        bound = fmax(bound, reference_bound(&stages[i].call));
+    return bound;
+}
+
+/* Check's own assertions write to a file even when they pass, which is too slow for every row. */
+static void expect_within(const char *label, const char *what, const query *q, double error, double bound)
+{
+    if (!(error <= bound))
+        ck_abort_msg("%s: %s of batch %" PRId64 ", head %" PRId64 ", query %" PRId64 " errs by %.3g, over %.3g", label,
+                     what, q->batch, q->head, q->index, error, bound);
+}
+
+/* A logarithm's absolute error is its argument's relative error. */
+static double log_error(double got, double expected) { return got == expected ? 0 : fabs(got - expected); }
+
+static void expect_written(const char *label, const test_array *output)
+{
+    const size_t count = array_bytes(output) / sizeof(float), dim = (size_t)output->tensor.shape[FAR_DIM];
+    array_read(output);
+    for (size_t i = 0; i < count; i++)
+        if (isnan(output->values[i]))
+            ck_abort_msg("%s: %s is NaN or unwritten in row %zu, dim %zu", label, output->name, i / dim, i % dim);
+}
+
+static int64_t rows_to_sample(const test_problem *stages, int count)
+{
+    int64_t row_cost = FAR_MAX_DIM;
+    for (int i = 0; i < count; i++)
+        row_cost += stages[i].spec.keys * (2 * stages[i].spec.dim + stages[i].spec.v_dim);
+    const int64_t affordable = reference_budget / row_cost + fewest_sampled_rows, rows = array_rows(&stages->q);
+    return affordable < rows ? affordable : rows;
+}
+
+void expect_attention(const char *label, const test_problem *stages, int count)
+{
+    const test_problem *last = &stages[count - 1];
+    const bool has_lse = !last->spec.without_lse;
+    expect_written(label, &last->out);
+    if (has_lse)
+        expect_written(label, &last->lse);
+    else
+        expect_untouched(&last->lse);
+
+    const double bound = error_bound(stages, count);
+    const int64_t rows = array_rows(&last->out), samples = rows_to_sample(stages, count);
+    for (int64_t sample = 0; sample < samples; sample++) {
+        const int64_t row = sample ? sample * (rows - 1) / (samples - 1) : 0;
+        const query q = solve_row(stages, count, row);
+        expect_within(label, "out", &q, reference_error(&q.expected, last->out.values + row * last->spec.v_dim), bound);
+        if (has_lse)
+            expect_within(label, "lse", &q, log_error(last->lse.values[row], q.expected.lse), bound);
+    }
+}
+
+void expect_scores(const char *label, const test_problem *stages, int count, int stage, const test_array *scores)
+{
+    const test_case *spec = &stages[stage].spec;
+    double *expected = test_memory((size_t)array_rows(scores), sizeof *expected);
+    for (int64_t row = 0; row < array_rows(&stages->q); row++) {
+        const query q = solve_row(stages, count, row);
+        reference_add_scores(&q.stages[stage], q.index, q.expected.lse, expected + row / spec->queries * spec->keys);
+    }
+
+    /* Weights never cancel, so each score has a relative bound, down to where f32 flushes the weights to zero. */
+    const double bound = error_bound(stages, count), flushed = (double)spec->queries * FLT_MIN;
+    expect_written(label, scores);
+    for (int64_t i = 0; i < array_rows(scores); i++)
+        if (fabs(scores->values[i] - expected[i]) > bound * expected[i] + flushed)
+            ck_abort_msg("%s: stage %d, head %" PRId64 ", key %" PRId64 " scores %.7g, not %.7g", label, stage,
+                         i / spec->keys, i % spec->keys, scores->values[i], expected[i]);
+}
+
+/* The heaviest key has the largest logit, and its weight is exp(logit - lse). */
+static double largest_logit(const test_problem *stages, int count, const query *q)
+{
+    double heaviest = 0;
+    for (int i = 0; i < count; i++) {
+        double *weights = test_memory((size_t)stages[i].spec.keys, sizeof *weights);
+        reference_add_scores(&q->stages[i], q->index, q->expected.lse, weights);
+        for (int64_t key = 0; key < stages[i].spec.keys; key++)
+            heaviest = fmax(heaviest, weights[key]);
+    }
+    return q->expected.lse + log(heaviest);
+}
+
+void expect_state(const char *label, const test_problem *stages, int count, const test_state *state)
+{
+    const test_array *m = &state->m, *l = &state->l, *o = &state->o;
+    expect_written(label, m);
+    expect_written(label, l);
+    array_read(o);
+
+    const double bound = error_bound(stages, count);
+    for (int64_t row = 0; row < array_rows(m); row++) {
+        const query q = solve_row(stages, count, row);
+        const double largest = m->values[row] * M_LN2, sum = l->values[row];
+        expect_within(label, "m", &q, log_error(largest, largest_logit(stages, count, &q)), bound);
+        if (isinf(q.expected.lse)) {
+            expect_within(label, "l", &q, fabs(sum), 0);
+            continue;
+        }
+        expect_within(label, "l", &q, log_error(largest + log(sum), q.expected.lse), bound);
+
+        float out[FAR_MAX_DIM];
+        for (int64_t d = 0; d < q.expected.dim; d++)
+            out[d] = o->values[row * q.expected.dim + d] / l->values[row];
+        expect_within(label, "o", &q, reference_error(&q.expected, out), bound);
+    }
+}
+
+void expect_nothing_written(const test_problem *problem)
+{
+    expect_untouched(&problem->q);
+    expect_untouched(&problem->k);
+    expect_untouched(&problem->v);
+    expect_untouched(&problem->out);
+    expect_untouched(&problem->lse);
+}
+
+void expect_state_untouched(const test_state *state)
+{
+    expect_untouched(&state->m);
+    expect_untouched(&state->l);
+    expect_untouched(&state->o);
+}

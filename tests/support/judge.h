@@ -1,0 +1,23 @@
+/* Compares what the device wrote with the float64 reference. A softmax spans `count` stages, and plain attention is
+ * one. `label` starts a failure's message. */
+#ifndef TESTS_JUDGE_H
+#define TESTS_JUDGE_H
+
+#include "problem.h"
+
+enum { MAX_STAGES = 4 };
+
+/* Judges `out` and `lse` of the last stage. Where the reference is too costly for every row it takes a spread of them,
+ * and asks of the rest that they were written. */
+void expect_attention(const char *label, const test_problem *stages, int count);
+
+void expect_scores(const char *label, const test_problem *stages, int count, int stage, const test_array *scores);
+
+/* Requires m, l and o to mean what the header of far_state says. */
+void expect_state(const char *label, const test_problem *stages, int count, const test_state *state);
+
+/* For a call that was refused. */
+void expect_nothing_written(const test_problem *problem);
+void expect_state_untouched(const test_state *state);
+
+#endif

@@ -1,0 +1,171 @@
+#include "problem.h"
+
+#include "lifetime.h"
+#include "settings.h"
+
+#include <math.h>
+
+#define OR_DEFAULT(field, fallback) ((field) = (field) ? (field) : (fallback))
+
+static test_case with_defaults(test_case spec)
+{
+    OR_DEFAULT(spec.name, "");
+    OR_DEFAULT(spec.batch, 1);
+    OR_DEFAULT(spec.heads, 2);
+    OR_DEFAULT(spec.kv_heads, spec.heads);
+    OR_DEFAULT(spec.dim, 64);
+    OR_DEFAULT(spec.v_dim, spec.dim);
+    OR_DEFAULT(spec.type, FAR_F16);
+    struct operand *operands[] = {&spec.q, &spec.k, &spec.v, &spec.out};
+    for (int i = 0; i < 4; i++) {
+        OR_DEFAULT(operands[i]->type, spec.type);
+        OR_DEFAULT(operands[i]->layout, spec.layout);
+        if (operands[i]->gain == 0)
+            operands[i]->gain = 1;
+    }
+    return spec;
+}
+
+/* SplitMix64 */
+static uint64_t next_random(uint64_t *state)
+{
+    uint64_t bits = *state += 0x9e3779b97f4a7c15;
+    bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
+    bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;
+    return bits ^ bits >> 31;
+}
+
+void fill_normal(const test_array *array, const char *seed)
+{
+    uint64_t state = settings.seed;
+    for (const char *letter = format("%s %s", seed, array->name); *letter; letter++)
+        state = next_random(&state) + (unsigned char)*letter;
+
+    /* A sum of four uniform numbers is close enough, and spares a logarithm for each of many millions. */
+    const size_t count = array_bytes(array) / sizeof(float);
+    for (size_t i = 0; i < count; i++) {
+        const uint64_t bits = next_random(&state);
+        const uint64_t sum = (bits & 0xffff) + (bits >> 16 & 0xffff) + (bits >> 32 & 0xffff) + (bits >> 48);
+        array->values[i] = (float)(((double)sum / 0xffff - 2) * sqrt(3));
+    }
+}
+
+/* What the first dim adds to the logits of a key. */
+static float logit_shift(input_values values, int64_t key)
+{
+    switch (values) {
+    case CREEPING_LOGITS:
+        return (float)key / 48;
+    case RISING_LOGITS:
+        return (float)key / 4;
+    case JUMPING_LOGITS:
+        return key % 211 == 210 ? (float)key : 0;
+    case FALLING_LOGITS:
+        return key == 0 ? 300 : 0;
+    default:
+        return -500;
+    }
+}
+
+static float shaped_value(const test_case *spec, const struct operand *operand, int64_t token, int64_t d, float normal)
+{
+    const bool is_v = operand == &spec->v;
+    switch (spec->values) {
+    case UNIT_NORMAL:
+        return normal;
+    case RAMP:
+        return is_v ? (float)(token + 1) : 0;
+    case FLAT:
+        return is_v ? 1 : 0;
+    case OUTLIER_CHANNELS:
+        return d % 29 == 3 ? 6 * normal + 12 : normal;
+    default:
+        if (is_v || d > 0)
+            return normal;
+        return operand == &spec->q ? sqrtf((float)spec->dim) : logit_shift(spec->values, token);
+    }
+}
+
+static void fill_input(const test_array *input, const test_case *spec, const struct operand *operand)
+{
+    fill_normal(input, spec->name);
+    const int64_t rows = array_rows(input), tokens = input->tensor.shape[FAR_TOKENS];
+    float *value = input->values;
+    for (int64_t row = 0; row < rows; row++)
+        for (int64_t d = 0, token = row % tokens; d < input->tensor.shape[FAR_DIM]; d++, value++)
+            *value = operand->gain * shaped_value(spec, operand, token, d, *value);
+    array_write(input);
+}
+
+static void create_inputs(test_problem *p)
+{
+    const test_case *s = &p->spec;
+    if (s->packed_qkv) {
+        const test_array qkv =
+            array_create("qkv", s->type, SHAPE(s->batch, s->heads + 2 * s->kv_heads, s->keys, s->dim), TOKEN_MAJOR);
+        p->q = array_heads("q", &qkv, 0, s->heads);
+        p->k = array_heads("k", &qkv, s->heads, s->kv_heads);
+        p->v = array_heads("v", &qkv, s->heads + s->kv_heads, s->kv_heads);
+    } else {
+        p->q = array_create("q", s->q.type, SHAPE(s->batch, s->heads, s->queries, s->dim), s->q.layout);
+        p->k = array_create("k", s->k.type, SHAPE(s->batch, s->kv_heads, s->keys, s->dim), s->k.layout);
+        p->v = array_create("v", s->v.type, SHAPE(s->batch, s->kv_heads, s->keys, s->v_dim), s->v.layout);
+    }
+    fill_input(&p->q, s, &s->q);
+    fill_input(&p->k, s, &s->k);
+    fill_input(&p->v, s, &s->v);
+}
+
+test_problem problem_create(test_case spec)
+{
+    test_problem p = {.spec = with_defaults(spec), .call = spec.options};
+    const test_case *s = &p.spec;
+    create_inputs(&p);
+    p.out = array_create("out", s->out.type, SHAPE(s->batch, s->heads, s->queries, s->v_dim), s->out.layout);
+    p.lse = array_create("lse", FAR_F32, SHAPE(s->batch, s->heads, s->queries, 1), s->out.layout);
+
+    p.call.q = p.q.tensor;
+    p.call.k = p.k.tensor;
+    p.call.v = p.v.tensor;
+    p.call.out = p.out.tensor;
+    if (!s->without_lse)
+        p.call.lse = p.lse.tensor;
+    return p;
+}
+
+far_attention without_outputs(far_attention call)
+{
+    call.out = call.lse = (far_tensor){0};
+    return call;
+}
+
+test_state state_create(const test_problem *problem, array_layout layout)
+{
+    test_state made = {
+        array_create("m", FAR_F32, problem->lse.tensor.shape, layout),
+        array_create("l", FAR_F32, problem->lse.tensor.shape, layout),
+        array_create("o", FAR_F32, problem->out.tensor.shape, layout),
+    };
+    made.state = (far_state){made.m.tensor, made.l.tensor, made.o.tensor};
+    return made;
+}
+
+static bool hopper_streams(const far_tensor *tensor)
+{
+    const int64_t dim = tensor->shape[FAR_DIM];
+    bool aligned = tensor->offset % 16 == 0;
+    for (int axis = FAR_BATCH; axis < FAR_DIM; axis++)
+        aligned &= stride_of(tensor, axis) % 8 == 0;
+    return tensor->type != FAR_F32 && dim % 8 == 0 && dim <= 256 && aligned && stride_of(tensor, FAR_DIM) == 1 &&
+           stride_of(tensor, FAR_TOKENS) != 0;
+}
+
+bool path_takes_attention(far_path path, const far_attention *call)
+{
+    return path != FAR_PATH_HOPPER || (hopper_streams(&call->k) && hopper_streams(&call->v));
+}
+
+bool path_takes_scores(far_path path, const far_attention *call)
+{
+    return path != FAR_PATH_HOPPER || hopper_streams(&call->q);
+}

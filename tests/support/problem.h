@@ -1,0 +1,70 @@
+/* A table row that describes an attention call, and the seeded tensors that are made from it. */
+#ifndef TESTS_PROBLEM_H
+#define TESTS_PROBLEM_H
+
+#include "array.h"
+
+#include <farattn/stages.h>
+
+typedef enum input_values {
+    UNIT_NORMAL,
+    RAMP,             /* Q = K = 0 and V[j] = j + 1: a row is the mean of j + 1 over the keys that it sees */
+    FLAT,             /* Q = K = 0 and V = 1 */
+    CREEPING_LOGITS,  /* the maximum rises in every tile, by less than a lazy rescaling would notice */
+    RISING_LOGITS,    /* it rises in every tile by more than f16 can span */
+    JUMPING_LOGITS,   /* a few keys each top all before them by hundreds */
+    FALLING_LOGITS,   /* the first key tops all others by hundreds */
+    SUNKEN_LOGITS,    /* all are hundreds below zero */
+    OUTLIER_CHANNELS, /* a few dims are many times the rest, as in real activations */
+} input_values;
+
+/* What is left out is 1 batch item, 2 heads with a KV head each, dim 64, f16, PADDED and UNIT_NORMAL. Each new mix of
+ * types, dims and layouts costs a kernel build on every path, while lengths, heads and options cost nothing. */
+typedef struct test_case {
+    const char *name;
+    int64_t queries, keys;
+    far_attention options; /* without tensors */
+    int64_t batch, heads, kv_heads, dim, v_dim;
+
+    far_type type; /* of each tensor that has none of its own */
+    array_layout layout;
+    struct operand {
+        far_type type;
+        array_layout layout;
+        float gain; /* multiplies the values */
+    } q, k, v, out;
+    bool packed_qkv; /* all three in one buffer, [batch, tokens, heads + 2 kv_heads, dim] */
+    bool without_lse;
+
+    input_values values;
+    int repeats; /* further runs, which must give the same bits */
+} test_case;
+
+typedef struct test_problem {
+    test_case spec; /* with the defaults filled in */
+    test_array q, k, v, out, lse;
+    far_attention call;
+} test_problem;
+
+/* The values follow from the case's name and FARATTN_TEST_SEED. */
+test_problem problem_create(test_case spec);
+
+/* The call as a stage that does not finish. */
+far_attention without_outputs(far_attention call);
+
+/* A state of the problem's shape, with NaN in and around its tensors. */
+typedef struct test_state {
+    test_array m, l, o;
+    far_state state;
+} test_state;
+
+test_state state_create(const test_problem *problem, array_layout layout);
+
+/* Fills `values` with unit normal numbers, without sending them to the device. */
+void fill_normal(const test_array *array, const char *seed);
+
+/* Whether a path is documented to take far_attend() or far_stages_append(), and far_stages_scores(). */
+bool path_takes_attention(far_path path, const far_attention *call);
+bool path_takes_scores(far_path path, const far_attention *call);
+
+#endif

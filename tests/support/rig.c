@@ -1,0 +1,116 @@
+#include "rig.h"
+
+#include "lifetime.h"
+#include "settings.h"
+
+#include <stdio.h>
+
+test_rig rig;
+
+static void destroy_context(void *resource)
+{
+    far_context *context = resource;
+    far_context_destroy(&context);
+}
+
+static void print_warning(void *user, far_log_level level, const char *message)
+{
+    (void)user;
+    if (level == FAR_LOG_WARNING)
+        printf("warning: %s\n", message);
+}
+
+static far_status open_shared_context(far_path path)
+{
+    const far_context_options options = {
+        .queue = rig.queue,
+        .device = rig.device,
+        .path = path,
+        .cache_folder = settings.kernel_cache,
+        .log = print_warning,
+    };
+    const far_status status = far_context_create(&options, &rig.contexts[path]);
+    if (status == FAR_OK)
+        defer(destroy_context, rig.contexts[path]);
+    return status;
+}
+
+static bool report_failure(void)
+{
+    fprintf(stderr, "Cannot run the tests: %s\n", far_error_message());
+    return false;
+}
+
+bool rig_open(void)
+{
+    if (far_device_best(settings.device_type, &rig.device) != FAR_OK ||
+        far_device_describe(rig.device, &rig.info) != FAR_OK || open_shared_context(FAR_PATH_AUTO) != FAR_OK)
+        return report_failure();
+    rig.queue = far_context_queue(rig.contexts[FAR_PATH_AUTO]);
+    rig.opencl = far_context_opencl(rig.contexts[FAR_PATH_AUTO]);
+
+    const char *names = "";
+    for (far_path path = FAR_PATH_GENERIC; path < FAR_PATH_COUNT; path++) {
+        const bool demanded = settings.names_paths && settings.wants_path[path];
+        if ((rig.info.has_path[path] || demanded) && open_shared_context(path) != FAR_OK)
+            return report_failure();
+        rig.tests_path[path] = rig.info.has_path[path] && settings.wants_path[path];
+        if (rig.tests_path[path])
+            names = format("%s %s", names, far_path_name(path));
+    }
+    printf("Device: %s (%s)\nPaths:%s\n", rig.info.name, rig.info.platform, names);
+    return true;
+}
+
+static void note_message(void *user, far_log_level level, const char *message)
+{
+    journal *notes = user;
+    notes->messages[level]++;
+    snprintf(notes->latest[level], sizeof notes->latest[level], "%s", message);
+}
+
+static void note_launch(void *user, const far_launch *launch)
+{
+    journal *notes = user;
+    notes->launches += launch->kernel && *launch->kernel && launch->event;
+    notes->last_launch = launch->event;
+}
+
+far_context *fresh_context(far_context_options options, journal *notes)
+{
+    if (!options.queue && !options.device)
+        options.queue = rig.queue;
+    if (notes) {
+        options.log = note_message;
+        options.on_launch = note_launch;
+        options.user = notes;
+    }
+    far_context *context = NULL;
+    expect_ok(far_context_create(&options, &context));
+    defer(destroy_context, context);
+    return context;
+}
+
+static void release_buffer(void *buffer) { clReleaseMemObject(buffer); }
+static void release_event(void *event) { clReleaseEvent(event); }
+
+void release_buffer_later(cl_mem buffer) { defer(release_buffer, buffer); }
+void release_event_later(cl_event event) { defer(release_event, event); }
+
+static void complete_if_pending(void *event)
+{
+    cl_int state = CL_COMPLETE;
+    clGetEventInfo(event, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof state, &state, NULL);
+    if (state > CL_COMPLETE)
+        clSetUserEventStatus(event, CL_COMPLETE);
+}
+
+cl_event user_event(void)
+{
+    cl_int error = CL_SUCCESS;
+    cl_event event = clCreateUserEvent(rig.opencl, &error);
+    expect_cl(error);
+    release_event_later(event);
+    defer(complete_if_pending, event);
+    return event;
+}

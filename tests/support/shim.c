@@ -1,0 +1,77 @@
+#define _GNU_SOURCE /* NOLINT: for RTLD_NEXT */
+#include "shim.h"
+
+#include <dlfcn.h>
+#include <stdatomic.h>
+
+/* The definition that this file's own hides. */
+#define REAL(function) (__extension__(__typeof__(&(function))) dlsym(RTLD_NEXT, #function))
+
+static shim_fault faults[SHIM_CALLS];
+static atomic_int counts[SHIM_CALLS];
+
+void shim_inject(shim_fault fault)
+{
+    fault.after += counts[fault.call];
+    faults[fault.call] = fault;
+}
+
+int shim_count(shim_call call) { return counts[call]; }
+
+void shim_reset(void)
+{
+    for (int call = 0; call < SHIM_CALLS; call++) {
+        faults[call] = (shim_fault){0};
+        counts[call] = 0;
+    }
+}
+
+/* Counts the call, and gives its injected error if it has one. */
+static cl_int intercept(shim_call call)
+{
+    const int into_fault = counts[call]++ - faults[call].after;
+    return into_fault >= 0 && into_fault < faults[call].times ? faults[call].error : CL_SUCCESS;
+}
+
+static bool refuses_object(shim_call call, cl_int *error)
+{
+    const cl_int injected = intercept(call);
+    if (error)
+        *error = injected;
+    return injected != CL_SUCCESS;
+}
+
+cl_program clCreateProgramWithSource(cl_context context, cl_uint count, const char **strings, const size_t *lengths,
+                                     cl_int *error)
+{
+    if (refuses_object(SHIM_PROGRAM_FROM_SOURCE, error))
+        return NULL;
+    return REAL(clCreateProgramWithSource)(context, count, strings, lengths, error);
+}
+
+cl_int clBuildProgram(cl_program program, cl_uint count, const cl_device_id *devices, const char *options,
+                      void(CL_CALLBACK *notify)(cl_program, void *), void *user)
+{
+    const cl_int error = intercept(SHIM_BUILD);
+    return error ? error : REAL(clBuildProgram)(program, count, devices, options, notify, user);
+}
+
+cl_mem clCreateBuffer(cl_context context, cl_mem_flags flags, size_t size, void *host, cl_int *error)
+{
+    return refuses_object(SHIM_BUFFER, error) ? NULL : REAL(clCreateBuffer)(context, flags, size, host, error);
+}
+
+cl_int clEnqueueNDRangeKernel(cl_command_queue queue, cl_kernel kernel, cl_uint axes, const size_t *offset,
+                              const size_t *global, const size_t *local, cl_uint wait_count, const cl_event *wait,
+                              cl_event *event)
+{
+    const cl_int error = intercept(SHIM_LAUNCH);
+    return error ? error
+                 : REAL(clEnqueueNDRangeKernel)(queue, kernel, axes, offset, global, local, wait_count, wait, event);
+}
+
+cl_int clFinish(cl_command_queue queue)
+{
+    const cl_int error = intercept(SHIM_FINISH);
+    return error ? error : REAL(clFinish)(queue);
+}

@@ -1,0 +1,151 @@
+/* Results worked out by hand, from inputs on which other attention libraries have failed. They hold the reference to
+ * account as much as the kernels. */
+#include "support/harness.h"
+
+#include <math.h>
+
+/* On a ramp, a query that sees `keys` keys has the mean of their j + 1 as its output, and ln(keys) as its lse. */
+typedef struct answer {
+    double out, keys;
+} answer;
+
+typedef struct known_case {
+    test_case spec;
+    answer last_rows[5]; /* or all of them, if there are fewer queries */
+} known_case;
+
+/* clang-format off */
+#define EMPTY {0, 0}
+/* clang-format on */
+
+static const known_case known_cases[] = {
+    {{"rows before the first key are empty", 5, 2, {.causal = true}}, {EMPTY, EMPTY, EMPTY, {1, 1}, {1.5, 2}}},
+    {{"causal aligns at the bottom right", 2, 5, {.causal = true}}, {{2.5, 4}, {3, 5}}},
+    {{"offset 0 aligns at the top left", 2, 5, {.causal = true, .q_offset = FAR_SET(0)}}, {{1, 1}, {1.5, 2}}},
+    {{"equal lengths do not imply causal", 4, 4}, {{2.5, 4}, {2.5, 4}, {2.5, 4}, {2.5, 4}}},
+    {{"no keys", 4, 0}, {EMPTY, EMPTY, EMPTY, EMPTY}},
+    {{"no keys, causal", 4, 0, {.causal = true}}, {EMPTY, EMPTY, EMPTY, EMPTY}},
+    {{"a window counts the query's own key", 8, 8, {.window = FAR_SET(4)}},
+     {{2.5, 4}, {3.5, 4}, {4.5, 4}, {5.5, 4}, {6.5, 4}}},
+    {{"a left window does not", 1, 8, {.window_left = FAR_SET(4)}}, {{6, 5}}},
+    {{"nor does a right window", 1, 8, {.window_right = FAR_SET(2), .q_offset = FAR_SET(0)}}, {{2, 3}}},
+    {{"a complement starts where the window ends", 2, 8, {.window = FAR_SET(4), .complement = true}},
+     {{2, 3}, {2.5, 4}}},
+    {{"a sink inside the window counts once", 3, 5, {.window = FAR_SET(2), .sinks = 2}}, {{2, 3}, {2.5, 4}, {3, 4}}},
+    {{"sums outgrow f16", 1, 65536, .values = FLAT, .v.gain = 2}, {{2, 65536}}},
+    {{"sums outgrow f16 in prefill", 130, 65536, .values = FLAT, .heads = 1},
+     {{1, 65536}, {1, 65536}, {1, 65536}, {1, 65536}, {1, 65536}}},
+};
+
+/* The outputs above are exact in f16, so only the lse is rounded. */
+static void expect_answer(const test_problem *p, int64_t query, answer expected)
+{
+    array_read(&p->out);
+    array_read(&p->lse);
+    for (int64_t head = 0; head < p->spec.heads; head++) {
+        for (int64_t d = 0; d < p->spec.v_dim; d++)
+            ck_assert_double_eq(array_row(&p->out, 0, head, query)[d], expected.out);
+        const double lse = *array_row(&p->lse, 0, head, query);
+        if (expected.keys == 0)
+            ck_assert_double_eq(lse, -INFINITY);
+        else
+            ck_assert_double_eq_tol(lse, log(expected.keys), 2e-5);
+    }
+}
+
+static void run_known_case(const void *row, far_path path)
+{
+    const known_case *known = row;
+    test_case spec = known->spec;
+    spec.values = spec.values ? spec.values : RAMP;
+    const test_problem p = problem_create(spec);
+    attend_and_judge(rig.contexts[path], &p);
+
+    const int64_t given = spec.queries < COUNT(known->last_rows) ? spec.queries : COUNT(known->last_rows);
+    for (int64_t i = 0; i < given; i++)
+        expect_answer(&p, spec.queries - given + i, known->last_rows[i]);
+}
+
+static far_state begun_state(far_context *context, const test_problem *p)
+{
+    far_state state = state_create(p, PADDED).state;
+    expect_ok(far_stages_begin(context, &state, NULL));
+    return state;
+}
+
+static void expect_finish(far_context *context, far_state *state, const test_problem *p, answer expected)
+{
+    array_poison(&p->out);
+    expect_ok(far_stages_finish(context, state, &p->call.out, &p->call.lse, NULL));
+    expect_answer(p, 0, expected);
+}
+
+START_TEST(empty_states_merge_without_nan)
+{
+    far_context *context = rig.contexts[_i];
+    const test_problem ramp = problem_create((test_case){"ramp", 1, 4, .values = RAMP});
+    const far_attention stage = without_outputs(ramp.call);
+    const far_state empty = begun_state(context, &ramp);
+
+    far_state state = begun_state(context, &ramp);
+    expect_ok(far_stages_merge(context, &state, &empty, NULL));
+    expect_finish(context, &state, &ramp, (answer)EMPTY);
+
+    expect_ok(far_stages_begin(context, &state, NULL));
+    expect_ok(far_stages_merge(context, &state, &empty, NULL));
+    expect_ok(far_stages_append(context, &state, &stage, NULL));
+    expect_ok(far_stages_merge(context, &state, &empty, NULL));
+    expect_finish(context, &state, &ramp, (answer){2.5, 4});
+}
+END_TEST
+
+START_TEST(a_key_in_two_stages_counts_twice)
+{
+    far_context *context = rig.contexts[_i];
+    const test_problem ramp = problem_create((test_case){"ramp", 1, 4, .values = RAMP});
+    far_attention stage = without_outputs(ramp.call);
+    far_state state = begun_state(context, &ramp);
+    expect_ok(far_stages_append(context, &state, &stage, NULL));
+    stage.window = (far_optional_int)FAR_SET(2);
+    stage.q_offset = (far_optional_int)FAR_SET(0);
+    expect_ok(far_stages_append(context, &state, &stage, NULL));
+    stage.q_offset.value = 3;
+    stage.window.value = 3;
+    expect_ok(far_stages_append(context, &state, &stage, NULL));
+    expect_finish(context, &state, &ramp, (answer){(1 + 2 + 3 + 4 + 1 + 2 + 3 + 4) / 8.0, 8});
+}
+END_TEST
+
+/* Only three rows of the buffer are ever touched, so it costs address space and little memory. */
+START_TEST(keys_lie_past_four_gigabytes)
+{
+    const int64_t stride = INT64_C(1) << 30;
+    test_problem p = problem_create((test_case){"far apart", 1, 3, .heads = 1, .values = RAMP});
+    const size_t bytes = (size_t)(2 * stride + p.spec.v_dim) * far_type_size(FAR_F16);
+    if (bytes > rig.info.max_buffer_bytes) {
+        skip("the device has no buffers of over 4 GiB");
+        return;
+    }
+    cl_int error = CL_SUCCESS;
+    cl_mem buffer = clCreateBuffer(rig.opencl, CL_MEM_READ_WRITE, bytes, NULL, &error);
+    expect_cl(error);
+    release_buffer_later(buffer);
+
+    p.call.v = (far_tensor){buffer, 0, FAR_F16, {1, 1, 3, p.spec.v_dim}, {0, 0, stride, 1}};
+    for (int key = 0; key < 3; key++) {
+        const far_tensor row = far_tensor_slice(p.call.v, FAR_TOKENS, key, 1);
+        expect_ok(far_tensor_upload(rig.contexts[_i], &row, FAR_F32, array_row(&p.v, 0, 0, key)));
+    }
+    attend_and_judge(rig.contexts[_i], &p);
+    expect_answer(&p, 0, (answer){2, 3});
+}
+END_TEST
+
+SUITE("answers")
+{
+    for (int i = 0; i < COUNT(known_cases); i++)
+        add_row_on_paths(suite, known_cases[i].spec.name, run_known_case, &known_cases[i]);
+    add_on_paths(suite, empty_states_merge_without_nan);
+    add_on_paths(suite, a_key_in_two_stages_counts_twice);
+    add_on_paths(suite, keys_lie_past_four_gigabytes);
+}
