@@ -6,9 +6,20 @@ suites = [
   'layouts',
   'lengths',
   'masks',
+  'fallback',
+  'calls',
+  'cache',
+  'contexts',
   'answers',
+  'golden',
+  'bad_input',
+  'tensors',
+  'convert',
   'tool',
 ]
+
+# These restart the program under another driver or a small stack, which a sanitized build does not survive.
+driver_suites = ['races', 'limits']
 
 sources = files(
   'support/array.c',
@@ -23,8 +34,11 @@ sources = files(
   'support/settings.c',
   'support/shim.c',
   'support/suite.c',
+  '../tools/npy.c',
+  '../tools/options.c',
+  '../tools/outcome.c',
 )
-foreach suite : suites
+foreach suite : suites + driver_suites
   sources += files('test_@0@.c'.format(suite))
 endforeach
 
@@ -35,10 +49,12 @@ test_program = executable(
   'farattn-tests',
   sources,
   c_args: '-DTEST_DATA="@0@"'.format(test_data),
+  include_directories: '../tools',
   dependencies: [
     farattn_static_dep,
     reference_dep,
     dependency('check', version: '>= 0.13'),
+    dependency('jansson'),
     cc.find_library('dl', required: false),
     math,
     opencl,
@@ -46,6 +62,13 @@ test_program = executable(
   ],
 )
 
-foreach suite : suites
-  test(suite, test_program, args: suite, timeout: 1200)
+foreach suite : suites + driver_suites
+  test(suite, test_program, args: suite, depends: tool, suite: suite in suites ? 'host' : 'drivers', timeout: 1200)
 endforeach
+
+if add_languages('cpp', native: false, required: false)
+  headers = executable('headers', 'headers.cpp', dependencies: farattn_dep, override_options: 'cpp_std=c++17')
+  test('headers', headers)
+else
+  test('headers', find_program('sh'), args: ['-c', 'echo SKIPPED headers: there is no C++ compiler; exit 77'])
+endif

@@ -122,14 +122,9 @@ START_TEST(keys_lie_past_four_gigabytes)
     const int64_t stride = INT64_C(1) << 30;
     test_problem p = problem_create((test_case){"far apart", 1, 3, .heads = 1, .values = RAMP});
     const size_t bytes = (size_t)(2 * stride + p.spec.v_dim) * far_type_size(FAR_F16);
-    if (bytes > rig.info.max_buffer_bytes) {
-        skip("the device has no buffers of over 4 GiB");
+    if (skip_unless(bytes <= rig.info.max_buffer_bytes, "the device has no buffers of over 4 GiB"))
         return;
-    }
-    cl_int error = CL_SUCCESS;
-    cl_mem buffer = clCreateBuffer(rig.opencl, CL_MEM_READ_WRITE, bytes, NULL, &error);
-    expect_cl(error);
-    release_buffer_later(buffer);
+    cl_mem buffer = buffer_create(rig.opencl, CL_MEM_READ_WRITE, bytes);
 
     p.call.v = (far_tensor){buffer, 0, FAR_F16, {1, 1, 3, p.spec.v_dim}, {0, 0, stride, 1}};
     for (int key = 0; key < 3; key++) {

@@ -149,9 +149,7 @@ static void merge_first_stage(const run *r, far_state *state)
 static void score_stage(const run *r, const far_state *state, int index)
 {
     const test_problem *stage = &r->stages[index];
-    const test_case *spec = &stage->spec;
-    const test_array scores =
-        array_create("scores", FAR_F32, SHAPE(spec->batch, spec->heads, spec->keys, 1), r->spec->state_layout);
+    const test_array scores = scores_create(stage, r->spec->state_layout);
     far_report report = {0};
     const far_status status =
         far_stages_scores(rig.contexts[r->path], state, &stage->call, &scores.tensor, &(far_call){.report = &report});

@@ -107,10 +107,7 @@ test_array array_create(const char *name, far_type type, const int64_t shape[FAR
     array_memory *memory = made.memory = test_memory(1, sizeof *memory);
     memory->bytes = (size_t)lay_out(&made.tensor, layout) * size + (size_t)3 * GUARD_BYTES;
     memory->image = test_memory(memory->bytes, 1);
-    cl_int error = CL_SUCCESS;
-    memory->buffer = clCreateBuffer(rig.opencl, CL_MEM_READ_WRITE, memory->bytes, NULL, &error);
-    expect_cl(error);
-    release_buffer_later(memory->buffer);
+    memory->buffer = buffer_create(rig.opencl, CL_MEM_READ_WRITE, memory->bytes);
 
     made.tensor.buffer = layout == SUB_BUFFER ? sub_buffer(memory) : memory->buffer;
     array_poison(&made);

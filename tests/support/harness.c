@@ -1,5 +1,6 @@
 #include "harness.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 
 typedef struct trial {
@@ -12,24 +13,36 @@ typedef struct trial {
 static trial trials[1 << 14];
 static int trial_count;
 
-START_TEST(row) { trials[_i].run(trials[_i].row, trials[_i].path); }
+START_TEST(table_row) { trials[_i].run(trials[_i].row, trials[_i].path); }
 END_TEST
 
-void add_row_on_paths(Suite *suite, const char *name, row_runner *run, const void *table_row)
+void add_row_on_paths(Suite *suite, const char *name, row_runner *run, const void *row)
 {
     const int first = trial_count;
     if (first + FAR_PATH_COUNT > COUNT(trials))
         abort();
     for (far_path path = FAR_PATH_GENERIC; path < FAR_PATH_COUNT; path++)
         if (rig.tests_path[path])
-            trials[trial_count++] = (trial){run, table_row, path};
-    tcase_add_loop_test(add_named_case(suite, name), row, first, trial_count);
+            trials[trial_count++] = (trial){run, row, path};
+    tcase_add_loop_test(add_named_case(suite, name), table_row, first, trial_count);
+}
+
+static bool is_word_letter(char letter) { return isalnum((unsigned char)letter) || letter == '_'; }
+
+static bool holds_words(const char *text, const char *words)
+{
+    for (const char *at = strstr(text, words); at; at = strstr(at + 1, words))
+        if ((at == text || !is_word_letter(at[-1])) && !is_word_letter(at[strlen(words)]))
+            return true;
+    return false;
 }
 
 void expect_refusal(far_status status, far_status expected, const char *cause)
 {
-    expect_status(status, expected);
-    expect_contains(far_error_message(), cause);
+    const char *message = status == FAR_OK ? "" : far_error_message();
+    ck_assert_msg(status == expected && holds_words(message, cause),
+                  "expected \"%s\" naming \"%s\", but got \"%s\": %s", far_status_name(expected), cause,
+                  far_status_name(status), message);
 }
 
 void expect_path(far_report report, far_path path, const test_problem *problem)
@@ -51,6 +64,17 @@ far_report attend_and_judge(far_context *context, const test_problem *problem)
                             report.tile_keys, report.launches),
                      problem, 1);
     return report;
+}
+
+far_report run_and_judge(far_context *context, test_case spec)
+{
+    const test_problem p = problem_create(spec);
+    return attend_and_judge(context, &p);
+}
+
+bool same_kernel(far_report a, far_report b)
+{
+    return a.path == b.path && a.tile_rows == b.tile_rows && a.tile_keys == b.tile_keys;
 }
 
 static void expect_same_bits(const test_array *output, far_path path)

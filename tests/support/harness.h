@@ -18,11 +18,15 @@ void add_cases(Suite *suite, const test_case *table, int count);
 
 /* Runs far_attend(), which must succeed, and judges the result. */
 far_report attend_and_judge(far_context *context, const test_problem *problem);
+far_report run_and_judge(far_context *context, test_case spec);
+
+/* Whether two calls ran on the same rung of the ladder. */
+bool same_kernel(far_report a, far_report b);
 
 /* Requires a forced path to have run the call, unless there was nothing to compute. */
 void expect_path(far_report report, far_path path, const test_problem *problem);
 
-/* Requires a call to have failed with this status and a message that holds `cause`. */
+/* Requires a call to have failed with this status and a message that holds `cause` as whole words. */
 void expect_refusal(far_status status, far_status expected, const char *cause);
 
 #endif

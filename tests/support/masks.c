@@ -7,7 +7,6 @@
 const named_mask masks[] = {
     {"full", {.causal = false}},
     {"an offset alone", {.q_offset = FAR_SET(-1000)}},
-    {"sinks alone", {.sinks = 10}},
 
     {"causal", {.causal = true}},
     {"causal from the top left", {.causal = true, .q_offset = FAR_SET(0)}},

@@ -150,6 +150,12 @@ test_state state_create(const test_problem *problem, array_layout layout)
     return made;
 }
 
+test_array scores_create(const test_problem *problem, array_layout layout)
+{
+    const test_case *spec = &problem->spec;
+    return array_create("scores", FAR_F32, SHAPE(spec->batch, spec->heads, spec->keys, 1), layout);
+}
+
 static bool hopper_streams(const far_tensor *tensor)
 {
     const int64_t dim = tensor->shape[FAR_DIM];

@@ -59,6 +59,7 @@ typedef struct test_state {
 } test_state;
 
 test_state state_create(const test_problem *problem, array_layout layout);
+test_array scores_create(const test_problem *problem, array_layout layout);
 
 /* Fills `values` with unit normal numbers, without sending them to the device. */
 void fill_normal(const test_array *array, const char *seed);

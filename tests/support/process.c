@@ -55,9 +55,10 @@ void expect_success(process finished)
                   finished.errors);
 }
 
-bool is_installed(const char *program)
+bool lacks_program(const char *program)
 {
-    return run_process(COMMAND("sh", "-c", "command -v \"$0\"", program)).status == 0;
+    const process search = run_process(COMMAND("sh", "-c", "command -v \"$0\"", program));
+    return skip_unless(search.status == 0, format("%s is not installed", program));
 }
 
 static FILE *open_file(const char *path, const char *mode)

@@ -8,10 +8,13 @@
 
 #define COMMAND(...) ((const char *const[]){__VA_ARGS__, NULL})
 
+/* A launcher that leaves Oclgrind as the only device. */
+#define OCLGRIND(...) COMMAND("env", "FARATTN_TEST_DEVICE=any", "oclgrind", __VA_ARGS__)
+
 typedef struct process {
     pid_t id;
+    int status; /* as a shell gives it: 128 + N after signal N */
     const char *folder;
-    int status;                  /* as a shell gives it: 128 + N after signal N */
     const char *output, *errors; /* standard output and standard error */
 } process;
 
@@ -28,7 +31,8 @@ process start_inner_suite(const char *const *launcher, const char *suite);
 /* Fails the test with the program's output unless it exited with 0. */
 void expect_success(process finished);
 
-bool is_installed(const char *program);
+/* Returns true if it has skipped the running test for want of the program. */
+bool lacks_program(const char *program);
 
 /* The file's bytes and a terminating zero. `size` may be NULL. */
 char *read_file(const char *path, size_t *size);

@@ -73,7 +73,6 @@ static void note_launch(void *user, const far_launch *launch)
 {
     journal *notes = user;
     notes->launches += launch->kernel && *launch->kernel && launch->event;
-    notes->last_launch = launch->event;
 }
 
 far_context *fresh_context(far_context_options options, journal *notes)
@@ -97,11 +96,25 @@ static void release_event(void *event) { clReleaseEvent(event); }
 void release_buffer_later(cl_mem buffer) { defer(release_buffer, buffer); }
 void release_event_later(cl_event event) { defer(release_event, event); }
 
-static void complete_if_pending(void *event)
+cl_mem buffer_create(cl_context context, cl_mem_flags flags, size_t bytes)
+{
+    cl_int error = CL_SUCCESS;
+    cl_mem buffer = clCreateBuffer(context, flags, bytes, NULL, &error);
+    expect_cl(error);
+    release_buffer_later(buffer);
+    return buffer;
+}
+
+bool is_pending(cl_event event)
 {
     cl_int state = CL_COMPLETE;
     clGetEventInfo(event, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof state, &state, NULL);
-    if (state > CL_COMPLETE)
+    return state > CL_COMPLETE;
+}
+
+static void complete_if_pending(void *event)
+{
+    if (is_pending(event))
         clSetUserEventStatus(event, CL_COMPLETE);
 }
 

@@ -25,7 +25,6 @@ typedef struct journal {
     int messages[FAR_LOG_DEBUG + 1];
     char latest[FAR_LOG_DEBUG + 1][512];
     int launches;
-    cl_event last_launch; /* not retained: good for comparing only */
 } journal;
 
 /* A context of the test's own that has built nothing yet. It is on the rig's queue unless the options name a queue or a
@@ -34,6 +33,9 @@ far_context *fresh_context(far_context_options options, journal *notes);
 
 /* An event that the test sets. Should the test fail first, it is set then, so that the queue drains. */
 cl_event user_event(void);
+bool is_pending(cl_event event);
+
+cl_mem buffer_create(cl_context context, cl_mem_flags flags, size_t bytes);
 
 void release_buffer_later(cl_mem buffer);
 void release_event_later(cl_event event);

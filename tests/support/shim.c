@@ -41,6 +41,8 @@ static bool refuses_object(shim_call call, cl_int *error)
     return injected != CL_SUCCESS;
 }
 
+/* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): the names differ between headers */
+
 cl_program clCreateProgramWithSource(cl_context context, cl_uint count, const char **strings, const size_t *lengths,
                                      cl_int *error)
 {
@@ -75,3 +77,5 @@ cl_int clFinish(cl_command_queue queue)
     const cl_int error = intercept(SHIM_FINISH);
     return error ? error : REAL(clFinish)(queue);
 }
+
+/* NOLINTEND(readability-inconsistent-declaration-parameter-name) */

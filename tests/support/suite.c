@@ -50,10 +50,13 @@ void add_on_paths(Suite *suite, const TTest *test)
             tcase_add_loop_test(tests, test, path, path + 1);
 }
 
-void skip(const char *reason)
+bool skip_unless(bool can_run, const char *reason)
 {
+    if (can_run)
+        return false;
     printf("SKIPPED %s: %s\n", tcase_name(), reason);
     skipped++;
+    return true;
 }
 
 static void add_suite(SRunner *runner, const suite_entry *entry)

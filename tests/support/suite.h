@@ -24,19 +24,19 @@ typedef struct suite_entry {
 
 void register_suite(suite_entry *entry);
 
-#define DEFINE_SUITE(name, inner) \
-    static void fill_suite(Suite *suite); \
-    __attribute__((constructor)) static void announce_suite(void) \
+#define DEFINE_SUITE(name, inner, fill, announce) \
+    static void fill(Suite *suite); \
+    __attribute__((constructor)) static void announce(void) \
     { \
-        static suite_entry entry = {name, fill_suite, inner}; \
+        static suite_entry entry = {name, fill, inner}; \
         register_suite(&entry); \
     } \
-    static void fill_suite(Suite *suite)
+    static void fill(Suite *suite)
 
-#define SUITE(name) DEFINE_SUITE(name, false)
+#define SUITE(name) DEFINE_SUITE(name, false, fill_suite, announce_suite)
 
 /* A suite that runs only when named: another test starts it in a process with a special environment. */
-#define INNER_SUITE(name) DEFINE_SUITE(name, true)
+#define INNER_SUITE(name) DEFINE_SUITE(#name, true, fill_##name, announce_##name)
 
 /* These make a Check case with the test's name, which CK_RUN_CASE selects. The test runs once, or with `_i` as each row
  * of a table, or with `_i` as each path under test. */
@@ -47,8 +47,8 @@ void add_on_paths(Suite *suite, const TTest *test);
 /* An empty Check case with the fixtures that every test needs. */
 TCase *add_named_case(Suite *suite, const char *name);
 
-/* Reports the running test as skipped. The test returns next. */
-void skip(const char *reason);
+/* Returns true if it has reported the running test as skipped, which must then return. */
+bool skip_unless(bool can_run, const char *reason);
 
 /* Runs the named suites, or without names all but the inner ones. Returns the program's exit status. */
 int run_suites(char *const *names, int count);

@@ -1,0 +1,10 @@
+// The public headers compile as C++17, and their functions link from it.
+#include <farattn/farattn.h>
+
+int main()
+{
+    far_attention attention{};
+    attention.window = FAR_SET(0);
+    attention.scale = FAR_SET(0.5);
+    return attention.window.set && far_attend(nullptr, &attention, nullptr) == FAR_INVALID ? 0 : 1;
+}

@@ -1,0 +1,268 @@
+/* What far_call offers: events, queues of either order, preparing, scratch and reports. */
+#include "support/harness.h"
+#include "support/shim.h"
+
+#include <pthread.h>
+
+/* So few rows that every path splits the keys, which takes scratch and more than one launch. */
+static const test_case split_decode = {"split decode", 1, 30000, .heads = 1};
+static const test_case prefill = {"prefill", 150, 200, {.causal = true}};
+
+static void release_queue(void *queue) { clReleaseCommandQueue(queue); }
+
+/* NULL if the device has no such queues. */
+static cl_command_queue extra_queue(cl_command_queue_properties properties)
+{
+    cl_command_queue queue = clCreateCommandQueue(rig.opencl, rig.device, properties, NULL);
+    if (queue)
+        defer(release_queue, queue);
+    return queue;
+}
+
+static far_context *context_on(cl_command_queue queue, int path, journal *notes)
+{
+    return fresh_context(
+        (far_context_options){.queue = queue, .path = (far_path)path, .cache_folder = settings.kernel_cache}, notes);
+}
+
+static void await(cl_event event)
+{
+    release_event_later(event);
+    expect_cl(clWaitForEvents(1, &event));
+}
+
+/* Q arrives only after the call is made, and by way of another queue: a call that does not wait reads NaN. */
+static void expect_call_to_wait(cl_command_queue queue, int path, test_case spec)
+{
+    far_context *context = context_on(queue, path, NULL);
+    const test_problem p = problem_create(spec);
+    expect_ok(far_attend(context, &p.call, &(far_call){.prepare = true}));
+    array_poison(&p.q);
+
+    cl_event gates[] = {user_event(), user_event()}, done = NULL;
+    expect_ok(far_attend(context, &p.call, &(far_call){.wait = gates, .wait_count = COUNT(gates), .done = &done}));
+    expect_cl(clFlush(queue));
+    expect_cl(clSetUserEventStatus(gates[0], CL_COMPLETE));
+    expect_untouched(&p.out);
+    array_write(&p.q);
+    ck_assert(is_pending(done));
+
+    expect_cl(clSetUserEventStatus(gates[1], CL_COMPLETE));
+    await(done);
+    expect_attention(spec.name, &p, 1);
+}
+
+static void expect_calls_to_wait(cl_command_queue queue, int path)
+{
+    expect_call_to_wait(queue, path, prefill);
+    expect_call_to_wait(queue, path, split_decode);
+    expect_call_to_wait(queue, path, (test_case){"nothing to do", 0, 5});
+}
+
+START_TEST(work_waits_for_the_wait_list) { expect_calls_to_wait(extra_queue(0), _i); }
+END_TEST
+
+/* Only the first call waits for anything, so the rest overtake it unless the library orders them. */
+static void expect_stages_in_order(cl_command_queue queue, int path)
+{
+    far_context *context = context_on(queue, path, NULL);
+    test_problem stages[] = {problem_create(split_decode), problem_create((test_case){"later", 1, 9000, .heads = 1})};
+    far_state state = state_create(stages, PADDED).state;
+    cl_event gate = user_event(), done = NULL;
+
+    expect_ok(far_stages_begin(context, &state, &(far_call){.wait = &gate, .wait_count = 1}));
+    for (int i = 0; i < COUNT(stages); i++) {
+        const far_attention stage = without_outputs(stages[i].call);
+        expect_ok(far_stages_append(context, &state, &stage, NULL));
+    }
+    expect_ok(far_stages_finish(context, &state, &stages[1].call.out, &stages[1].call.lse, &(far_call){.done = &done}));
+    expect_cl(clFlush(queue));
+    expect_untouched(&stages[1].out);
+    expect_cl(clSetUserEventStatus(gate, CL_COMPLETE));
+    await(done);
+    expect_attention("stages", stages, COUNT(stages));
+}
+
+START_TEST(an_out_of_order_queue_keeps_the_order_of_calls)
+{
+    cl_command_queue queue = extra_queue(CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE);
+    if (skip_unless(queue, "the device has no out-of-order queues"))
+        return;
+    expect_calls_to_wait(queue, _i);
+    expect_stages_in_order(queue, _i);
+}
+END_TEST
+
+static void expect_no_setup_since_reset(void)
+{
+    ck_assert_int_eq(shim_count(SHIM_BUILD), 0);
+    ck_assert_int_eq(shim_count(SHIM_BUFFER), 0);
+}
+
+START_TEST(a_prepared_call_neither_builds_nor_allocates)
+{
+    const test_problem problems[] = {problem_create(prefill), problem_create(split_decode)};
+    for (const test_problem *p = problems; p < problems + COUNT(problems); p++) {
+        journal notes = {0};
+        far_context *context = context_on(rig.queue, _i, &notes);
+        far_report plan = {0};
+        expect_ok(far_attend(context, &p->call, &(far_call){.prepare = true, .report = &plan}));
+        ck_assert_int_eq(notes.launches, 0);
+        expect_nothing_written(p);
+
+        shim_reset();
+        const far_report report = attend_and_judge(context, p);
+        expect_no_setup_since_reset();
+        ck_assert(same_kernel(report, plan));
+        ck_assert_int_eq(report.launches, plan.launches);
+        ck_assert_uint_eq(report.scratch_bytes, plan.scratch_bytes);
+    }
+}
+END_TEST
+
+static void run_stage_calls(far_context *context, far_state *state, const far_state *other, const test_problem *p,
+                            const test_array *scores, const far_call *call)
+{
+    const far_attention stage = without_outputs(p->call);
+    expect_ok(far_stages_begin(context, state, call));
+    expect_ok(far_stages_append(context, state, &stage, call));
+    expect_ok(far_stages_merge(context, state, other, call));
+    expect_ok(far_stages_finish(context, state, &p->call.out, &p->call.lse, call));
+    expect_ok(far_stages_scores(context, state, &stage, &scores->tensor, call));
+}
+
+START_TEST(prepared_stage_calls_change_no_state)
+{
+    far_context *context = context_on(rig.queue, _i, NULL);
+    const test_problem p = problem_create(prefill);
+    const test_array scores = scores_create(&p, PADDED);
+    test_state s = state_create(&p, PADDED), empty = state_create(&p, PADDED);
+    expect_ok(far_stages_begin(rig.contexts[_i], &empty.state, NULL));
+
+    run_stage_calls(context, &s.state, &empty.state, &p, &scores, &(far_call){.prepare = true});
+    ck_assert(!s.state.finished);
+    expect_state_untouched(&s);
+    expect_nothing_written(&p);
+    expect_untouched(&scores);
+
+    shim_reset();
+    run_stage_calls(context, &s.state, &empty.state, &p, &scores, NULL);
+    expect_no_setup_since_reset();
+    expect_attention("prepared", &p, 1);
+    expect_scores("prepared", &p, 1, 0, &scores);
+}
+END_TEST
+
+START_TEST(new_lengths_and_options_build_nothing)
+{
+    const test_case warm_up[] = {prefill, split_decode};
+    const test_case others[] = {
+        {"longer", 777, 1234},
+        {"shorter", 3, 5, {.scale = FAR_SET(0.3)}},
+        {"grouped stream", 300, 300, {.window = FAR_SET(50), .sinks = 4}, .batch = 2, .heads = 6, .kv_heads = 2},
+        {"the next token", 1, 30001, .heads = 1},
+    };
+    far_context *context = context_on(rig.queue, _i, NULL);
+    for (int i = 0; i < COUNT(warm_up); i++)
+        run_and_judge(context, warm_up[i]);
+    shim_reset();
+    for (int i = 0; i < COUNT(others); i++)
+        run_and_judge(context, others[i]);
+    ck_assert_int_eq(shim_count(SHIM_BUILD), 0);
+}
+END_TEST
+
+static cl_mem buffer_of(uint64_t bytes) { return buffer_create(rig.opencl, CL_MEM_READ_WRITE, bytes); }
+
+START_TEST(the_callers_scratch_replaces_the_pool)
+{
+    const test_problem p = problem_create(split_decode);
+    far_report plan = {0};
+    expect_ok(far_attend(rig.contexts[_i], &p.call, &(far_call){.prepare = true, .report = &plan}));
+    ck_assert_uint_gt(plan.scratch_bytes, 0);
+
+    /* A context that has run other work, and so has no pool yet but all else. */
+    far_context *context = context_on(rig.queue, _i, NULL);
+    ck_assert_uint_eq(run_and_judge(context, (test_case){"small", 9, 9}).scratch_bytes, 0);
+    expect_refusal(far_attend(context, &p.call, &(far_call){.scratch = buffer_of(plan.scratch_bytes - 1)}), FAR_INVALID,
+                   "scratch");
+    expect_nothing_written(&p);
+
+    cl_mem scratch = buffer_of(plan.scratch_bytes);
+    const unsigned char nan_byte = 0xff;
+    expect_cl(clEnqueueFillBuffer(rig.queue, scratch, &nan_byte, 1, 0, plan.scratch_bytes, 0, NULL, NULL));
+    shim_reset();
+    expect_ok(far_attend(context, &p.call, &(far_call){.scratch = scratch}));
+    ck_assert_int_eq(shim_count(SHIM_BUFFER), 0);
+    expect_attention("caller's scratch", &p, 1);
+}
+END_TEST
+
+START_TEST(callbacks_see_builds_launches_and_errors)
+{
+    journal notes = {0};
+    far_context *context = context_on(rig.queue, _i, &notes);
+    test_problem p = problem_create(split_decode);
+    const far_report report = attend_and_judge(context, &p);
+    ck_assert_int_eq(notes.launches, report.launches);
+    ck_assert_int_gt(notes.messages[FAR_LOG_INFO], 0);
+    ck_assert_int_eq(notes.messages[FAR_LOG_ERROR], 0);
+
+    p.call.sinks = -1;
+    expect_status(far_attend(context, &p.call, NULL), FAR_INVALID);
+    ck_assert_int_eq(notes.messages[FAR_LOG_ERROR], 1);
+    ck_assert_str_eq(notes.latest[FAR_LOG_ERROR], far_error_message());
+}
+END_TEST
+
+START_TEST(streaming_is_one_launch)
+{
+    const test_case stream = {"stream", 1000, 1000, {.window = FAR_SET(200), .sinks = 4}, .heads = 32, .kv_heads = 4};
+    ck_assert_int_eq(run_and_judge(rig.contexts[_i], stream).launches, 1);
+}
+END_TEST
+
+typedef struct worker {
+    pthread_t thread;
+    far_context *context;
+    test_problem problem;
+    far_status status;
+} worker;
+
+static void *attend_repeatedly(void *argument)
+{
+    worker *w = argument;
+    for (int i = 0; i < 10 && w->status == FAR_OK; i++)
+        w->status = far_attend(w->context, &w->problem.call, NULL);
+    return NULL;
+}
+
+START_TEST(threads_share_a_context)
+{
+    far_context *context = context_on(rig.queue, _i, NULL);
+    worker workers[4];
+    for (int i = 0; i < COUNT(workers); i++)
+        workers[i] = (worker){.context = context, .problem = problem_create((test_case){"thread", 1 + i, 3000 + i})};
+    for (int i = 0; i < COUNT(workers); i++)
+        ck_assert_int_eq(pthread_create(&workers[i].thread, NULL, attend_repeatedly, &workers[i]), 0);
+    for (int i = 0; i < COUNT(workers); i++)
+        pthread_join(workers[i].thread, NULL);
+    for (int i = 0; i < COUNT(workers); i++) {
+        expect_ok(workers[i].status);
+        expect_attention("thread", &workers[i].problem, 1);
+    }
+}
+END_TEST
+
+SUITE("calls")
+{
+    add_on_paths(suite, work_waits_for_the_wait_list);
+    add_on_paths(suite, an_out_of_order_queue_keeps_the_order_of_calls);
+    add_on_paths(suite, a_prepared_call_neither_builds_nor_allocates);
+    add_on_paths(suite, prepared_stage_calls_change_no_state);
+    add_on_paths(suite, new_lengths_and_options_build_nothing);
+    add_on_paths(suite, the_callers_scratch_replaces_the_pool);
+    add_on_paths(suite, callbacks_see_builds_launches_and_errors);
+    add_on_paths(suite, streaming_is_one_launch);
+    add_on_paths(suite, threads_share_a_context);
+}

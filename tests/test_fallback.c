@@ -1,0 +1,181 @@
+/* The fallback ladder, under errors that the shim injects. test_limits.c provokes it for real. */
+#include "support/harness.h"
+#include "support/shim.h"
+
+static const test_case prefill = {"prefill", 150, 200, {.causal = true}};
+static const test_case split_decode = {"split decode", 1, 30000, .heads = 1};
+
+/* Without a disk cache, so that a refused build is not taken for a stale entry. */
+static far_context *uncached_context(journal *notes) { return fresh_context((far_context_options){0}, notes); }
+
+/* With the kernels of the first rung built, so that a fault meets the call's own launches. */
+static far_context *prepared_context(const test_problem *p, journal *notes)
+{
+    far_context *context = fresh_context((far_context_options){.cache_folder = settings.kernel_cache}, notes);
+    expect_ok(far_attend(context, &p->call, &(far_call){.prepare = true}));
+    shim_reset();
+    return context;
+}
+
+static far_report first_rung(const test_problem *p) { return attend_and_judge(rig.contexts[FAR_PATH_AUTO], p); }
+
+static const shim_fault refusals[] = {
+    {SHIM_BUILD, CL_OUT_OF_HOST_MEMORY, .times = 1},
+    {SHIM_BUILD, CL_BUILD_PROGRAM_FAILURE, .times = 1},
+    {SHIM_BUILD, CL_INVALID_BINARY, .times = 1},
+    {SHIM_BUILD, -9999, .times = 1}, /* NVIDIA's, for too much local memory */
+    {SHIM_BUILD, CL_OUT_OF_RESOURCES, .times = 2},
+    {SHIM_LAUNCH, CL_OUT_OF_RESOURCES, .times = 1},
+    {SHIM_LAUNCH, CL_INVALID_WORK_GROUP_SIZE, .times = 1},
+    {SHIM_LAUNCH, CL_INVALID_WORK_ITEM_SIZE, .times = 1},
+    {SHIM_LAUNCH, CL_OUT_OF_RESOURCES, .times = 2},
+};
+
+START_TEST(a_refusal_steps_down_and_is_remembered)
+{
+    const shim_fault fault = refusals[_i];
+    const test_problem p = problem_create(prefill);
+    const far_report usual = first_rung(&p);
+    journal notes = {0};
+    far_context *context = fault.call == SHIM_BUILD ? uncached_context(&notes) : prepared_context(&p, &notes);
+
+    shim_inject(fault);
+    const far_report fallen = attend_and_judge(context, &p);
+    ck_assert(!same_kernel(fallen, usual));
+    ck_assert_int_ge(notes.messages[FAR_LOG_WARNING], fault.times);
+    ck_assert_int_eq(notes.messages[FAR_LOG_ERROR], 0);
+
+    shim_reset();
+    notes = (journal){0};
+    ck_assert(same_kernel(attend_and_judge(context, &p), fallen));
+    ck_assert_int_eq(shim_count(SHIM_BUILD), 0);
+    ck_assert_int_eq(shim_count(SHIM_LAUNCH), fallen.launches);
+    ck_assert_int_eq(notes.messages[FAR_LOG_WARNING], 0);
+}
+END_TEST
+
+static const test_case ladder_cases[] = {
+    {"stream", 300, 333, {.window = FAR_SET(100), .sinks = 5}, .heads = 6, .kv_heads = 2},
+    {"decode", 2, 9000, {.causal = true}, .heads = 4, .kv_heads = 1},
+};
+
+/* Refuses one rung after another, until the path has none left. */
+START_TEST(every_rung_gives_the_same_result)
+{
+    const far_path path = (far_path)_i;
+    far_context *context =
+        fresh_context((far_context_options){.path = path, .cache_folder = settings.kernel_cache}, NULL);
+    const test_problem probe = problem_create(prefill);
+    far_status status = FAR_OK;
+    for (int rung = 0; status == FAR_OK; rung++) {
+        ck_assert_int_lt(rung, 20);
+        for (int i = 0; i < COUNT(ladder_cases); i++)
+            ck_assert_int_eq(run_and_judge(context, ladder_cases[i]).path, path);
+        attend_and_judge(context, &probe);
+        shim_inject((shim_fault){SHIM_LAUNCH, CL_OUT_OF_RESOURCES, .times = 1});
+        status = far_attend(context, &probe.call, NULL);
+    }
+    expect_refusal(status, FAR_UNSUPPORTED, far_path_name(path));
+}
+END_TEST
+
+START_TEST(when_every_build_is_refused_nothing_is_written)
+{
+    const test_problem p = problem_create(prefill);
+    journal notes = {0};
+    shim_inject((shim_fault){SHIM_BUILD, CL_BUILD_PROGRAM_FAILURE, EVERY_TIME});
+    expect_refusal(far_attend(uncached_context(&notes), &p.call, NULL), FAR_UNSUPPORTED, "CL_BUILD_PROGRAM_FAILURE");
+    ck_assert_int_gt(notes.messages[FAR_LOG_WARNING], 1);
+    expect_nothing_written(&p);
+}
+END_TEST
+
+START_TEST(when_every_launch_is_refused_nothing_is_written)
+{
+    const test_problem p = problem_create(prefill);
+    far_context *context = prepared_context(&p, NULL);
+    cl_event done = NULL;
+    shim_inject((shim_fault){SHIM_LAUNCH, CL_OUT_OF_RESOURCES, EVERY_TIME});
+    expect_refusal(far_attend(context, &p.call, &(far_call){.done = &done}), FAR_UNSUPPORTED, "CL_OUT_OF_RESOURCES");
+    ck_assert_ptr_null(done);
+    expect_nothing_written(&p);
+}
+END_TEST
+
+/* Whichever launch of an append is refused, its keys must count once, or if the append fails, not at all. */
+START_TEST(a_refused_launch_leaves_the_state_whole)
+{
+    const test_problem stages[] = {problem_create((test_case){"first", 1, 20000, .heads = 1}),
+                                   problem_create(split_decode)};
+    const far_attention first = without_outputs(stages[0].call), second = without_outputs(stages[1].call);
+    for (int launch = 0; launch < first_rung(&stages[1]).launches; launch++) {
+        test_state s = state_create(stages, PADDED);
+        far_context *context = prepared_context(&stages[1], NULL);
+        expect_ok(far_stages_begin(context, &s.state, NULL));
+        expect_ok(far_stages_append(context, &s.state, &first, NULL));
+
+        shim_inject((shim_fault){SHIM_LAUNCH, CL_OUT_OF_RESOURCES, .times = 1, .after = launch});
+        const far_status status = far_stages_append(context, &s.state, &second, NULL);
+        ck_assert(status == FAR_OK || launch > 0);
+        expect_state(format("launch %d refused", launch), stages, status == FAR_OK ? 2 : 1, &s);
+    }
+}
+END_TEST
+
+START_TEST(key_scores_step_down_too)
+{
+    const test_problem p = problem_create(prefill);
+    const test_array scores = scores_create(&p, PADDED);
+    far_context *context = prepared_context(&p, NULL);
+    far_state state = state_create(&p, PADDED).state;
+    far_report usual = {0}, fallen = {0};
+    expect_ok(far_stages_begin(context, &state, NULL));
+    expect_ok(far_stages_append(context, &state, &p.call, NULL));
+    expect_ok(
+        far_stages_scores(context, &state, &p.call, &scores.tensor, &(far_call){.prepare = true, .report = &usual}));
+
+    shim_inject((shim_fault){SHIM_LAUNCH, CL_OUT_OF_RESOURCES, .times = 1});
+    expect_ok(far_stages_scores(context, &state, &p.call, &scores.tensor, &(far_call){.report = &fallen}));
+    ck_assert(!same_kernel(fallen, usual));
+    expect_scores("fallen", &p, 1, 0, &scores);
+}
+END_TEST
+
+static const shim_call allocating_calls[] = {SHIM_BUFFER, SHIM_LAUNCH};
+
+/* Smaller tiles are no cure, and the failure says nothing against the kernel. */
+START_TEST(a_lack_of_memory_is_reported_and_forgotten)
+{
+    const test_problem small = problem_create((test_case){"small", 9, 9}), p = problem_create(split_decode);
+    far_context *context = prepared_context(&small, NULL);
+    shim_inject((shim_fault){allocating_calls[_i], CL_MEM_OBJECT_ALLOCATION_FAILURE, .times = 1});
+    expect_refusal(far_attend(context, &p.call, NULL), FAR_OUT_OF_MEMORY, "CL_MEM_OBJECT_ALLOCATION_FAILURE");
+    expect_nothing_written(&p);
+    ck_assert(same_kernel(attend_and_judge(context, &p), first_rung(&p)));
+}
+END_TEST
+
+START_TEST(a_failure_during_execution_is_not_retried)
+{
+    const test_problem p = problem_create(prefill);
+    far_context *context = prepared_context(&p, NULL);
+    expect_ok(far_attend(context, &p.call, NULL));
+    shim_reset();
+    shim_inject((shim_fault){SHIM_FINISH, CL_INVALID_COMMAND_QUEUE, .times = 1}); /* NVIDIA's, after a fault */
+    expect_refusal(far_finish(context), FAR_DEVICE_ERROR, "CL_INVALID_COMMAND_QUEUE");
+    ck_assert_int_eq(shim_count(SHIM_LAUNCH), 0);
+    expect_ok(far_finish(context));
+}
+END_TEST
+
+SUITE("fallback")
+{
+    add_rows(suite, a_refusal_steps_down_and_is_remembered, COUNT(refusals));
+    add_on_paths(suite, every_rung_gives_the_same_result);
+    add_test(suite, when_every_build_is_refused_nothing_is_written);
+    add_test(suite, when_every_launch_is_refused_nothing_is_written);
+    add_test(suite, a_refused_launch_leaves_the_state_whole);
+    add_test(suite, key_scores_step_down_too);
+    add_rows(suite, a_lack_of_memory_is_reported_and_forgotten, COUNT(allocating_calls));
+    add_test(suite, a_failure_during_execution_is_not_retried);
+}

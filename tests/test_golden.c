@@ -1,0 +1,128 @@
+/* Inputs and outputs of InfLLM's and MInference's Triton kernels, recorded on an H100. */
+#include "support/harness.h"
+
+#include <jansson.h>
+#include <math.h>
+#include <npy.h>
+
+/* The recorded results lie within 1.3e-3 of float64 themselves, and ours may lie 2e-3 from it. */
+static const double recorded_bound = 4e-3;
+
+static test_array load(const char *set, const char *name)
+{
+    const char *path = format("%s/golden/%s/%s.npy", settings.data, set, name);
+    npy_array file = {0};
+    ck_assert_msg(npy_read(path, &file) == DONE && file.rank <= FAR_AXES, "cannot read %s", path);
+    const far_type type = file.type == NPY_FLOAT16 ? FAR_F16 : FAR_F32;
+    const test_array array = array_create(
+        name, type, SHAPE(file.shape[0], file.shape[1], file.shape[2], file.rank > 3 ? file.shape[3] : 1), PADDED);
+    expect_ok(far_convert(FAR_F32, array.values, type, file.data, (size_t)npy_elements(&file)));
+    npy_free(&file);
+    array_write(&array);
+    return array;
+}
+
+static void release_json(void *json) { json_decref(json); }
+
+static json_t *parameters(const char *set)
+{
+    json_t *json = json_load_file(format("%s/golden/%s/params.json", settings.data, set), 0, NULL);
+    ck_assert_ptr_nonnull(json);
+    defer(release_json, json);
+    return json;
+}
+
+static test_array output_like(const test_array *recorded, far_type type)
+{
+    return array_create(recorded->name, type, recorded->tensor.shape, PADDED);
+}
+
+/* Each row's error is taken relative to the recorded row's length, or to `least_length` if that is more. */
+static void expect_as_recorded(const test_array *got, const test_array *recorded, double least_length)
+{
+    const int64_t dim = recorded->tensor.shape[FAR_DIM];
+    for (int64_t row = 0; row < array_rows(recorded); row++) {
+        double error = 0, length = 0;
+        for (int64_t i = row * dim; i < (row + 1) * dim; i++) {
+            error = hypot(error, got->values[i] - recorded->values[i]);
+            length = hypot(length, recorded->values[i]);
+        }
+        if (!(error <= recorded_bound * fmax(length, least_length)))
+            ck_abort_msg("row %d of %s is off by %.3g of %.3g", (int)row, recorded->name, error, length);
+    }
+}
+
+static bool lacks_data(void) { return skip_unless(settings.data, "the option test_data names no folder"); }
+
+START_TEST(streaming)
+{
+    if (lacks_data())
+        return;
+    json_int_t sinks = 0, window = 0;
+    ck_assert_int_eq(json_unpack(parameters("streaming"), "{s:I, s:I}", "n_init", &sinks, "n_local", &window), 0);
+    const test_array recorded = load("streaming", "out"), out = output_like(&recorded, FAR_F16);
+    const far_attention call = {
+        .q = load("streaming", "q").tensor,
+        .k = load("streaming", "k").tensor,
+        .v = load("streaming", "v").tensor,
+        .out = out.tensor,
+        .window = FAR_SET(window),
+        .sinks = sinks,
+    };
+    expect_ok(far_attend(rig.contexts[_i], &call, NULL));
+    array_read(&out);
+    expect_as_recorded(&out, &recorded, 0);
+}
+END_TEST
+
+static far_attention recorded_stage(int index)
+{
+    json_int_t offset = 0, size = 0;
+    int complement = 0;
+    ck_assert_int_eq(json_unpack(parameters("stages"), "{s:{s:I, s:I, s:b}}", format("stage%d", index), "offset",
+                                 &offset, "size", &size, "complement", &complement),
+                     0);
+    return (far_attention){
+        .q = load("stages", format("q%d", index)).tensor,
+        .k = load("stages", format("k%d", index)).tensor,
+        .v = load("stages", format("v%d", index)).tensor,
+        .q_offset = FAR_SET(offset),
+        .window = FAR_SET(size),
+        .complement = complement,
+    };
+}
+
+START_TEST(stages)
+{
+    if (lacks_data())
+        return;
+    far_context *context = rig.contexts[_i];
+    const far_attention calls[] = {recorded_stage(0), recorded_stage(1)};
+    const test_array recorded_out = load("stages", "out"), recorded_lse = load("stages", "lse_base2");
+    const test_problem p = {.out = output_like(&recorded_out, FAR_F16), .lse = output_like(&recorded_lse, FAR_F32)};
+
+    far_state state = state_create(&p, PADDED).state;
+    expect_ok(far_stages_begin(context, &state, NULL));
+    for (int i = 0; i < COUNT(calls); i++)
+        expect_ok(far_stages_append(context, &state, &calls[i], NULL));
+    expect_ok(far_stages_finish(context, &state, &p.out.tensor, &p.lse.tensor, NULL));
+    array_read(&p.out);
+    expect_as_recorded(&p.out, &recorded_out, 0);
+    array_read(&p.lse);
+    for (int64_t row = 0; row < array_rows(&p.lse); row++)
+        ck_assert_double_eq_tol(p.lse.values[row], recorded_lse.values[row] * M_LN2, recorded_bound);
+
+    for (int i = 0; i < COUNT(calls); i++) {
+        const test_array recorded = load("stages", format("scores%d", i)), scores = output_like(&recorded, FAR_F32);
+        expect_ok(far_stages_scores(context, &state, &calls[i], &scores.tensor, NULL));
+        array_read(&scores);
+        expect_as_recorded(&scores, &recorded, 0x1p-14); /* where the recorded f16 runs out of digits */
+    }
+}
+END_TEST
+
+SUITE("golden")
+{
+    add_on_paths(suite, streaming);
+    add_on_paths(suite, stages);
+}

@@ -1,0 +1,87 @@
+/* The generic path under Oclgrind, which finds the missing barriers and stray accesses that PoCL hides. It exits with 0
+ * whatever it finds, so its output decides. */
+#include "support/harness.h"
+#include "support/process.h"
+
+/* Oclgrind interprets, so these are just large enough to reuse local memory for a second tile. */
+static const test_case cases[] = {
+    {"causal", 70, 140, {.causal = true}, .heads = 1, .dim = 16},
+    {"stream in groups", 20, 200, {.window = FAR_SET(40), .sinks = 3}, .heads = 3, .kv_heads = 1, .dim = 16},
+    {"split keys", 1, 2100, .heads = 1, .dim = 16},
+    {"dims in chunks", 3, 70, .heads = 1, .dim = 200, .v_dim = 150, .type = FAR_F32, .layout = ODD_STRIDES},
+};
+
+START_TEST(attention) { run_and_judge(rig.contexts[FAR_PATH_GENERIC], cases[_i]); }
+END_TEST
+
+START_TEST(stages_and_scores)
+{
+    far_context *context = rig.contexts[FAR_PATH_GENERIC];
+    const test_problem p = problem_create(cases[0]);
+    const far_attention stage = without_outputs(p.call);
+    const test_array scores = scores_create(&p, PADDED);
+    far_state state = state_create(&p, PADDED).state;
+    expect_ok(far_stages_begin(context, &state, NULL));
+    expect_ok(far_stages_append(context, &state, &stage, NULL));
+    expect_ok(far_stages_finish(context, &state, &p.call.out, &p.call.lse, NULL));
+    expect_ok(far_stages_scores(context, &state, &stage, &scores.tensor, NULL));
+    expect_attention("generic", &p, 1);
+    expect_scores("generic", &p, 1, 0, &scores);
+}
+END_TEST
+
+INNER_SUITE(race_free)
+{
+    add_rows(suite, attention, COUNT(cases));
+    add_test(suite, stages_and_scores);
+}
+
+START_TEST(two_work_items_write_one_place)
+{
+    const char *source = "kernel void race(global float *place) { *place = get_global_id(0); }";
+    const test_array place = array_create("place", FAR_F32, SHAPE(1, 1, 1, 1), PACKED);
+    cl_program program = clCreateProgramWithSource(rig.opencl, 1, &source, NULL, NULL);
+    expect_cl(clBuildProgram(program, 0, NULL, NULL, NULL, NULL));
+    cl_kernel kernel = clCreateKernel(program, "race", NULL);
+    expect_cl(clSetKernelArg(kernel, 0, sizeof(cl_mem), &place.tensor.buffer));
+    expect_cl(clEnqueueNDRangeKernel(rig.queue, kernel, 1, NULL, &(size_t){2}, &(size_t){2}, 0, NULL, NULL));
+    expect_cl(clFinish(rig.queue));
+    clReleaseKernel(kernel);
+    clReleaseProgram(program);
+}
+END_TEST
+
+INNER_SUITE(planted_race) { add_test(suite, two_work_items_write_one_place); }
+
+static const char *findings(const char *suite, const char *work_group)
+{
+    const process finished =
+        finish_process(start_inner_suite(OCLGRIND("--data-races", "--max-wgsize", work_group), suite));
+    expect_success(finished);
+    expect_contains(finished.output, "Oclgrind");
+    return finished.errors;
+}
+
+static const char *const work_groups[] = {"1024", "64"};
+
+START_TEST(generic_has_no_races)
+{
+    if (lacks_program("oclgrind"))
+        return;
+    const char *found = findings("race_free", work_groups[_i]);
+    ck_assert_msg(*found == '\0', "%.3000s", found);
+}
+END_TEST
+
+START_TEST(a_planted_race_is_found)
+{
+    if (!lacks_program("oclgrind"))
+        expect_contains(findings("planted_race", work_groups[0]), "data race");
+}
+END_TEST
+
+SUITE("races")
+{
+    add_rows(suite, generic_has_no_races, COUNT(work_groups));
+    add_test(suite, a_planted_race_is_found);
+}

@@ -1,0 +1,112 @@
+/* Making, slicing, uploading and downloading tensors. */
+#include "support/harness.h"
+
+#define CONTEXT (rig.contexts[FAR_PATH_AUTO])
+
+static const far_type types[] = {FAR_F32, FAR_F16, FAR_BF16};
+static const int64_t shape[FAR_AXES] = {2, 3, 5, 7};
+enum { ELEMENTS = 2 * 3 * 5 * 7, TYPE_PAIRS = COUNT(types) * COUNT(types) };
+
+/* Whole numbers that every type holds. */
+static float *count_up(float *values)
+{
+    for (int i = 0; i < ELEMENTS; i++)
+        values[i] = (float)(i - 100);
+    return values;
+}
+
+static void *on_host(far_type type, const float *values)
+{
+    void *host = test_memory(ELEMENTS, far_type_size(type));
+    expect_ok(far_convert(type, host, FAR_F32, values, ELEMENTS));
+    return host;
+}
+
+START_TEST(upload_fills_the_elements_and_spares_the_gaps)
+{
+    float values[ELEMENTS];
+    for (int pair = 0; pair < TYPE_PAIRS; pair++) {
+        const far_type host_type = types[pair % COUNT(types)];
+        const test_array array = array_create("tensor", types[pair / COUNT(types)], shape, (array_layout)_i);
+        expect_ok(far_tensor_upload(CONTEXT, &array.tensor, host_type, on_host(host_type, count_up(values))));
+        array_read(&array);
+        ck_assert_mem_eq(array.values, values, sizeof values);
+    }
+}
+END_TEST
+
+START_TEST(download_gathers_the_elements)
+{
+    for (int pair = 0; pair < TYPE_PAIRS; pair++) {
+        const far_type host_type = types[pair % COUNT(types)];
+        const test_array array = array_create("tensor", types[pair / COUNT(types)], shape, (array_layout)_i);
+        count_up(array.values);
+        array_write(&array);
+        void *host = test_memory(ELEMENTS, far_type_size(host_type));
+        expect_ok(far_tensor_download(CONTEXT, &array.tensor, host_type, host));
+        ck_assert_mem_eq(host, on_host(host_type, array.values), ELEMENTS * far_type_size(host_type));
+        expect_untouched(&array);
+    }
+}
+END_TEST
+
+START_TEST(a_slice_views_part_of_a_packed_tensor)
+{
+    float values[ELEMENTS], part[ELEMENTS];
+    far_tensor whole;
+    expect_ok(far_tensor_alloc(CONTEXT, FAR_F16, shape, &whole));
+    ck_assert_int_eq(far_tensor_elements(&whole), ELEMENTS);
+    expect_ok(far_tensor_upload(CONTEXT, &whole, FAR_F32, count_up(values)));
+
+    const far_tensor slice = far_tensor_slice(whole, _i, 1, shape[_i] - 1);
+    expect_ok(far_tensor_download(CONTEXT, &slice, FAR_F32, part));
+    int kept = 0;
+    for (int i = 0; i < ELEMENTS; i++)
+        if (i / stride_of(&whole, _i) % shape[_i] >= 1)
+            ck_assert_float_eq(part[kept++], values[i]);
+    ck_assert_int_eq(far_tensor_elements(&slice), kept);
+
+    far_tensor_free(&whole);
+    ck_assert(whole.buffer == NULL && whole.type == FAR_NO_TYPE);
+    far_tensor_free(&whole);
+}
+END_TEST
+
+START_TEST(a_tensor_without_elements_needs_no_memory)
+{
+    far_tensor empty;
+    expect_ok(far_tensor_alloc(CONTEXT, FAR_F16, SHAPE(1, 2, 0, 64), &empty));
+    ck_assert_int_eq(far_tensor_elements(&empty), 0);
+    expect_ok(far_tensor_upload(CONTEXT, &empty, FAR_F32, NULL));
+    expect_ok(far_tensor_download(CONTEXT, &empty, FAR_F32, NULL));
+    far_tensor_free(&empty);
+
+    test_problem p = problem_create((test_case){"no buffers", 3, 0});
+    p.call.k = p.call.v = (far_tensor){.type = FAR_F16, .shape = {1, 2, 0, 64}};
+    attend_and_judge(CONTEXT, &p);
+}
+END_TEST
+
+START_TEST(types_have_sizes_and_names)
+{
+    static const struct {
+        far_type type;
+        size_t size;
+        const char *name;
+    } facts[] = {{FAR_NO_TYPE, 0, "none"}, {FAR_F32, 4, "f32"}, {FAR_F16, 2, "f16"}, {FAR_BF16, 2, "bf16"}};
+    for (int i = 0; i < COUNT(facts); i++) {
+        ck_assert_uint_eq(far_type_size(facts[i].type), facts[i].size);
+        ck_assert_str_eq(far_type_name(facts[i].type), facts[i].name);
+    }
+    ck_assert_uint_eq(far_type_size((far_type)99), 0);
+}
+END_TEST
+
+SUITE("tensors")
+{
+    add_rows(suite, upload_fills_the_elements_and_spares_the_gaps, SAME_BATCH);
+    add_rows(suite, download_gathers_the_elements, SAME_DIM + 1);
+    add_rows(suite, a_slice_views_part_of_a_packed_tensor, FAR_AXES);
+    add_test(suite, a_tensor_without_elements_needs_no_memory);
+    add_test(suite, types_have_sizes_and_names);
+}
