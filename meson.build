@@ -3,7 +3,7 @@ project(
   'c',
   version: '0.1.0',
   meson_version: '>= 0.61',
-  default_options: ['c_std=c11', 'buildtype=release', 'warning_level=3', 'default_library=both'],
+  default_options: ['c_std=c11', 'buildtype=release', 'warning_level=3'],
 )
 
 cc = meson.get_compiler('c')
@@ -34,4 +34,5 @@ if get_option('tools') or get_option('tests')
 endif
 if get_option('tests')
   subdir('tests')
+  configure_file(input: 'tests/CTestTestfile.cmake', output: 'CTestTestfile.cmake', copy: true)
 endif

@@ -1,4 +1,5 @@
-/* Tensors: views of OpenCL buffers. A far_tensor is a plain value that owns nothing, unless far_tensor_alloc() made it. */
+/* Tensors: views of OpenCL buffers. A far_tensor is a plain value that owns nothing, unless far_tensor_alloc() made it.
+ */
 #ifndef FARATTN_TENSOR_H
 #define FARATTN_TENSOR_H
 

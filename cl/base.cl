@@ -1,0 +1,18 @@
+/* Shorthands for all kernels. */
+#pragma OPENCL FP_CONTRACT ON
+
+/* A tile's arrays stay in registers only if every function that touches them is inlined and its loops are unrolled. */
+#define INLINE static inline __attribute__((always_inline))
+#define FOR_UNROLLED(i, count) _Pragma("unroll") for (int i = 0; i < (count); i++)
+#define FOR_ROLLED(i, count) _Pragma("unroll 1") for (int i = 0; i < (count); i++)
+#define FOR_ROWS(r) FOR_UNROLLED (r, OWN_ROWS)
+
+#define KERNEL kernel __attribute__((reqd_work_group_size(THREADS, 1, 1))) void
+
+#define DIVIDE_UP(x, unit) (((x) + (unit)-1) / (unit))
+#define ROUND_UP(x, unit) (DIVIDE_UP(x, unit) * (unit))
+#define SMALLER(a, b) ((a) < (b) ? (a) : (b))
+#define LARGER(a, b) ((a) > (b) ? (a) : (b))
+
+#define JOIN_TOKENS(a, b) a##b
+#define JOIN(a, b) JOIN_TOKENS(a, b)

@@ -1,0 +1,122 @@
+/* A launch as a kernel sees it, and how its work items divide into blocks of rows and segments of keys. */
+
+typedef struct {
+    tensor q, k, v, out, lse, m, l, o;
+    global uchar *workspace;
+    far_grid grid;
+    far_band band;
+    float scale, lse_unit;
+    bool reads_state, writes_state; /* m and l */
+    bool writes_o;                  /* in place of the output */
+} job;
+
+#define JOB_ARGUMENTS \
+    global uchar *q, global uchar *k, global uchar *v, global uchar *out, global uchar *lse, global uchar *m, \
+        global uchar *l, global uchar *o, global uchar *workspace, const far_params params
+
+#define DECLARE_JOB(name) \
+    job name = {tensor_of(q, params.views[FAR_SLOT_Q]), \
+                tensor_of(k, params.views[FAR_SLOT_K]), \
+                tensor_of(v, params.views[FAR_SLOT_V]), \
+                tensor_of(out, params.views[FAR_SLOT_OUT]), \
+                tensor_of(lse, params.views[FAR_SLOT_LSE]), \
+                tensor_of(m, params.views[FAR_SLOT_M]), \
+                tensor_of(l, params.views[FAR_SLOT_L]), \
+                tensor_of(o, params.views[FAR_SLOT_O]), \
+                workspace, \
+                params.grid, \
+                params.band, \
+                params.scale, \
+                params.lse_unit, \
+                params.reads_state, \
+                params.writes_state, \
+                params.writes_state && !params.views[FAR_SLOT_OUT].format.type}; \
+    specialise(&name)
+
+/* Overwrites the formats with the constants that the kernel was built for, so that branches on them fold away. */
+INLINE void specialise(job *j)
+{
+#ifdef Q_FORMAT
+    j->q.format = (far_format){Q_FORMAT};
+    j->k.format = (far_format){K_FORMAT};
+    j->v.format = (far_format){V_FORMAT};
+    j->out.format = (far_format){OUT_FORMAT};
+    j->o.format = (far_format){O_FORMAT};
+#endif
+}
+
+/* Up to BLOCK_ROWS rows that walk through the keys together. */
+typedef struct {
+    int batch, head, token; /* of the first row */
+    int tokens;             /* may be 0 or less in an item's later blocks */
+    int result_batch;       /* differs from `batch` where the keys are split into parts */
+    int key_head;
+    int key_begin, key_end; /* the block visits the segments that start in this interval */
+} block;
+
+/* Up to TILE_KEYS keys that a block visits in one step. */
+typedef struct {
+    int first; /* a key, or for a listed segment, a place in the pattern's list */
+    int count;
+    int listed;
+    int edge; /* whether some row does not see some slot of the tile, so that the mask must be evaluated */
+} segment;
+
+INLINE block block_at(const job *j, int item, int block_index)
+{
+    const far_grid *grid = &j->grid;
+    const uint packs = (uint)grid->heads / grid->pack, units = grid->batches * packs * grid->parts;
+
+    /* The odd-sized section comes first, so that the launch ends on a full one, which balances best. */
+    const uint odd_units = units % grid->section, odd_items = odd_units * grid->ranks;
+    const bool odd = item < odd_items;
+    const uint section_units = odd ? odd_units : grid->section, section_items = section_units * grid->ranks;
+    const uint index = odd ? item : item - odd_items, section = index / section_items;
+    const uint in_section = index - section * section_items, rank = in_section / section_units;
+    const uint unit = (odd ? 0 : odd_units) + section * section_units + in_section - rank * section_units;
+
+    const int sequence = unit / packs, part = (uint)sequence / grid->batches;
+    const int row_tile = grid->reverse ? grid->ranks - 1 - rank : rank;
+    block b;
+    b.batch = sequence - part * grid->batches;
+    b.head = (unit - sequence * packs) * grid->pack;
+    b.token = (row_tile * BLOCKS + block_index) * grid->block_tokens;
+    b.tokens = min(grid->block_tokens, grid->queries - b.token);
+    b.result_batch = sequence;
+    b.key_head = (uint)b.head / j->k.group;
+    b.key_begin = part == 0 ? 0 : grid->first_key + part * grid->part_keys;
+    b.key_end = part == grid->parts - 1 ? grid->keys : grid->first_key + (part + 1) * grid->part_keys;
+    return b;
+}
+
+/* Rows, or vectors of rows, divided by the pack. */
+#define TOKEN_IN_BLOCK(j, row) ((row) * (j)->grid.pack_reciprocal >> 16)
+
+typedef struct {
+    int head, token;
+    bool live; /* false for the rows that only pad a block */
+} place;
+
+INLINE place place_of(const job *j, const block *b, int row)
+{
+    const int token = TOKEN_IN_BLOCK(j, row);
+    return (place){b->head + row - token * j->grid.pack, b->token + token, token < b->tokens};
+}
+
+/* Zero for a row that only pads the block. */
+INLINE chunk load_query(const job *j, const block *b, int row, int column)
+{
+    const place p = place_of(j, b, row);
+    return p.live ? load_chunk(&j->q, row_at(&j->q, b->batch, (uint)p.head / j->q.group, p.token), column) : 0.0f;
+}
+
+/* For persistent kernels, whose work-groups start on the item of their own number and draw a ticket after each item.
+ * That makes one ticket an item, and whoever draws the last leaves the counter at zero for the next launch. */
+INLINE int draw_item(const job *j)
+{
+    volatile global int *counter = (volatile global int *)j->workspace;
+    const int ticket = atomic_inc(counter);
+    if (ticket == j->grid.items - 1)
+        atomic_xchg(counter, 0);
+    return (int)get_num_groups(0) + ticket;
+}

@@ -1,0 +1,54 @@
+/* The cpu path: one work-item owns a whole tile, with 16 rows across the lanes of a vector. A row's maximum and sum
+ * then need no shuffles, and nothing needs a barrier. */
+
+#define CHUNK 16
+#define LANES 16
+#define LANE(x, lane) \
+    (((union { \
+         __typeof__(x) all; \
+         __typeof__((x).s0) each[LANES]; \
+     }){x}) \
+         .each[lane])
+#define OWN_ROWS (BLOCK_ROWS / LANES)
+#define OWN_KEYS TILE_KEYS
+#define FOR_KEYS(k) FOR_ROLLED (k, OWN_KEYS)
+#define MAXIMUM_SLACK 0.0f
+
+typedef float16 lanes;
+typedef int16 lanes_int;
+
+/* Q and o are kept transposed: a vector is one column of 16 rows. */
+typedef struct {
+    lanes scores[OWN_KEYS][OWN_ROWS];
+    lanes scale[OWN_ROWS];
+    lanes q[ROUND_UP(DIM, CHUNK)][OWN_ROWS];
+    lanes o[ROUND_UP(V_DIM, CHUNK)][OWN_ROWS];
+} tile;
+
+#define DECLARE_TILE(name) tile name
+
+INLINE lanes_int own_row(int r) { return r * LANES + (int16)(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15); }
+INLINE int own_key(int k) { return k; }
+INLINE bool leads_row(void) { return true; }
+
+/* Asking would cost more than the work that it saves. */
+INLINE bool in_any_lane(lanes_int condition) { return true; }
+
+INLINE void share_maxima(tile *t, lanes x[OWN_ROWS]) {}
+INLINE void share_sums(tile *t, lanes x[OWN_ROWS]) {}
+
+/* One instruction, unlike fmax. */
+INLINE lanes larger(lanes a, lanes b) { return a > b ? a : b; }
+
+/* 2^x for x up to 127: 2^round(x) goes into the exponent's bits, and a minimax polynomial gives the rest within 1e-7.
+ * It is exactly 0 below -126.5, and keeps NaN. */
+INLINE lanes fast_exp2(lanes x)
+{
+    const float to_biased_integer = 0x1.8p23f + 127.0f;
+    x = larger(-127.0f, x);
+    const lanes exponent = x + to_biased_integer, f = x - (exponent - to_biased_integer);
+    const lanes fraction =
+        1.0f +
+        f * (0.693146978f + f * (0.240222421f + f * (0.0555073374f + f * (0.00967151265f + f * 0.00132647271f))));
+    return fraction * as_float16(as_uint16(exponent) << 23);
+}

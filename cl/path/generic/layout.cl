@@ -1,0 +1,85 @@
+/* The generic path: plain OpenCL C for any GPU. Work-items form a grid, and each holds every DOWN-th row and every
+ * ACROSS-th key of the tile. They meet in local memory only, so no wave width is assumed. */
+
+#define ACROSS SMALLER(THREADS, 16)
+#define DOWN (THREADS / ACROSS)
+
+#define CHUNK 4
+#define LANES 1
+#define LANE(x, lane) (x)
+#define OWN_ROWS (BLOCK_ROWS / DOWN)
+#define OWN_KEYS (TILE_KEYS / ACROSS)
+#define OWN_CHUNKS DIVIDE_UP(V_DIM, ACROSS *CHUNK) /* of a row of o */
+#define FOR_KEYS(k) FOR_UNROLLED (k, OWN_KEYS)
+#define MAXIMUM_SLACK 0.0f
+
+typedef float lanes;
+typedef int lanes_int;
+
+/* Q and K pass through local memory in slices of 32 columns, and V in slices of 32 keys, so 32 KB do for any head dim.
+ * Rows are padded by a chunk, which spreads neighbouring ones over the banks. */
+#define SLICE_CHUNKS SMALLER(DIVIDE_UP(DIM, CHUNK), 8)
+#define SLICE_KEYS SMALLER(TILE_KEYS, 32)
+
+typedef struct {
+    union {
+        struct {
+            float4 q[BLOCK_ROWS][SLICE_CHUNKS | 1];
+            float4 k[TILE_KEYS][SLICE_CHUNKS | 1];
+        } scoring;
+        struct {
+            float4 p[BLOCK_ROWS][TILE_KEYS / CHUNK | 1];
+            float4 v[SLICE_KEYS][ACROSS];
+        } summing;
+    } slices;
+    float shares[BLOCK_ROWS][ACROSS];
+} tile_memory;
+
+typedef struct {
+    lanes scores[OWN_KEYS][OWN_ROWS];
+    lanes scale[OWN_ROWS];
+    float4 o[OWN_CHUNKS][OWN_ROWS];
+    local tile_memory *memory;
+} tile;
+
+#define DECLARE_TILE(name) \
+    local tile_memory memory; \
+    tile name; \
+    name.memory = &memory
+
+INLINE int across(void) { return (uint)get_local_id(0) % ACROSS; }
+INLINE int own_row(int r) { return r * DOWN + (uint)get_local_id(0) / ACROSS; }
+INLINE int own_key(int k) { return k * ACROSS + across(); }
+INLINE bool leads_row(void) { return across() == 0; }
+
+/* The answer must be the same for the whole work-group, and asking would cost a barrier. */
+INLINE bool in_any_lane(lanes_int condition) { return true; }
+
+INLINE lanes larger(lanes a, lanes b) { return fmax(a, b); }
+INLINE lanes fast_exp2(lanes x) { return exp2(x); }
+
+INLINE void publish(tile *t, const lanes x[OWN_ROWS])
+{
+    barrier(CLK_LOCAL_MEM_FENCE);
+    FOR_ROWS (r)
+        t->memory->shares[own_row(r)][across()] = x[r];
+    barrier(CLK_LOCAL_MEM_FENCE);
+}
+
+INLINE void share_maxima(tile *t, lanes x[OWN_ROWS])
+{
+    publish(t, x);
+    FOR_ROWS (r)
+        FOR_UNROLLED (i, ACROSS)
+            x[r] = larger(x[r], t->memory->shares[own_row(r)][i]);
+}
+
+INLINE void share_sums(tile *t, lanes x[OWN_ROWS])
+{
+    publish(t, x);
+    FOR_ROWS (r) {
+        x[r] = 0.0f;
+        FOR_UNROLLED (i, ACROSS)
+            x[r] += t->memory->shares[own_row(r)][i];
+    }
+}

@@ -1,0 +1,31 @@
+/* The hopper path's kernel: a persistent work-group on each multiprocessor. Its first warpgroup holds the producer,
+ * and gives most of its registers to the others, which are the consumers. */
+
+/* A multiprocessor has 512 registers for each thread of a warpgroup, handed out in eights. */
+#if BLOCKS == 2
+#define PRODUCER_REGISTERS 56
+#define CONSUMER_REGISTERS 224
+#else
+#define PRODUCER_REGISTERS 32
+#define CONSUMER_REGISTERS 160
+#endif
+
+KERNEL ENTRY(JOB_ARGUMENTS)
+{
+    local ring memory __attribute__((aligned(1024)));
+    DECLARE_JOB(j);
+    const uint warp = from_lane(thread_id() / 32, 0), warpgroup = warp / 4;
+    write_maps(&memory, &j, warp);
+    if (thread_id() == THREADS - 1)
+        ring_init(&memory);
+    named_wait(0, THREADS);
+
+    if (warpgroup == 0) {
+        PTX(SM_90A("setmaxnreg.dec.sync.aligned.u32 " QUOTE(PRODUCER_REGISTERS) ";"));
+        if (warp == 0)
+            produce(&memory, &j);
+    } else {
+        PTX(SM_90A("setmaxnreg.inc.sync.aligned.u32 " QUOTE(CONSUMER_REGISTERS) ";"));
+        consume(&(consumer){.ring = &memory, .index = warpgroup - 1}, &j);
+    }
+}

@@ -1,0 +1,67 @@
+/* The hopper path: each of BLOCKS consumer warpgroups holds a block of 64 rows in wgmma's accumulator layout. There
+ * a warp has 16 rows, and four neighbouring lanes share two of them, eight apart. Of every eight keys or columns, each
+ * of the four has two. */
+
+#define CHUNK 4
+#define LANES 1
+#define LANE(x, lane) (x)
+#define OWN_ROWS 2
+#define OWN_KEYS (TILE_KEYS / 4)
+#define OWN_COLUMNS (PADDED_V_DIM / 4)
+#define FOR_KEYS(k) FOR_UNROLLED (k, OWN_KEYS)
+
+/* Weights then stay below 2^8, far from where 16 bits overflow, and few tiles after a row's first raise its m. */
+#define MAXIMUM_SLACK 8.0f
+
+#define WARPGROUP 128
+#define STEP 16 /* the depth of one wgmma */
+
+typedef float lanes;
+typedef int lanes_int;
+
+typedef struct {
+    lanes scores[OWN_KEYS][OWN_ROWS];
+    lanes scale[OWN_ROWS];
+    lanes o[OWN_COLUMNS][OWN_ROWS];
+    uint p[TILE_KEYS / STEP][4];     /* the previous step's weights, in V's type */
+    uint q[DIVIDE_UP(DIM, STEP)][4]; /* with Q_IN_REGISTERS */
+} tile;
+
+INLINE int own_row(int r) { return thread_id() % WARPGROUP / 32 * 16 + lane_id() / 4 + 8 * r; }
+INLINE int own_key(int k) { return k / 2 * 8 + k % 2 + lane_id() % 4 * 2; }
+INLINE bool leads_row(void) { return lane_id() % 4 == 0; }
+INLINE bool in_any_lane(lanes_int condition) { return warp_any(condition); }
+
+INLINE lanes larger(lanes a, lanes b)
+{
+    __asm__("max.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+}
+
+INLINE lanes fast_exp2(lanes x)
+{
+    __asm__("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
+INLINE void share_maxima(tile *t, lanes x[OWN_ROWS])
+{
+    FOR_ROWS (r) {
+        x[r] = larger(x[r], from_lane_xor(x[r], 1));
+        x[r] = larger(x[r], from_lane_xor(x[r], 2));
+    }
+}
+
+INLINE void share_sums(tile *t, lanes x[OWN_ROWS])
+{
+    FOR_ROWS (r) {
+        x[r] += from_lane_xor(x[r], 1);
+        x[r] += from_lane_xor(x[r], 2);
+    }
+}
+
+#define PATH_NARROWS
+INLINE ushort4 narrow(float4 x, int type)
+{
+    return as_ushort4((uint2)(pack_pair(x.x, x.y, type), pack_pair(x.z, x.w, type)));
+}

@@ -1,0 +1,128 @@
+/* How the producer warp fills a tile: by the copy engine (TMA) for a range of rows, and by cp.async for a list. */
+
+/* Q of another type or layout than the copy engine can take is converted by its consumer. */
+#define COPIES_Q(j) ((j)->q.format.type == (j)->k.format.type && (j)->q.format.layout == FAR_ALIGNED)
+
+enum { Q_MAP, K_MAP, V_MAP, MAP_COUNT, MAP_BYTES = 128 };
+
+INLINE global uchar *tensor_map(const job *j, int which)
+{
+    return j->workspace + FAR_WORKSPACE_HEAD + get_group_id(0) * FAR_WORKSPACE_PER_GROUP + which * MAP_BYTES;
+}
+
+typedef struct {
+    int size, box;
+    long stride;
+} map_axis;
+
+#define MAP_FIELD(name, value) SM_90A("tensormap.replace.tile." name ".shared::cta.b1024.b32 [%0], " value ";")
+#define MAP_WIDE_FIELD(name, value) SM_90A("tensormap.replace.tile." name ".shared::cta.b1024.b64 [%0], " value ";")
+#define MAP_AXIS(draft, axis, before, from) \
+    PTX(MAP_FIELD("global_dim", axis ", %1") MAP_FIELD("box_dim", axis ", %2") MAP_FIELD("element_stride", axis ", 1") \
+            MAP_WIDE_FIELD("global_stride", before ", %3"), \
+        "r"(draft), "r"((from).size), "r"((from).box), "l"((from).stride))
+
+/* Describes a tensor to the copy engine, which reads zeros outside it. Doing this on the device spares the host the
+ * CUDA driver API. A whole warp calls it, with 128 bytes of local memory for the draft. */
+INLINE void write_map(global uchar *map, uint draft, const tensor *t, map_axis inner, map_axis outer, int batches)
+{
+    PTX("st.shared.u32 [%0], 0;", "r"(draft + 4 * lane_id()));
+    sync_warp();
+    if (lane_id() == 0) {
+        /* The rank is given less one; element type 6 is f16, which copies bf16 as well; swizzle mode 3 is 128 bytes. */
+        PTX(MAP_WIDE_FIELD("global_address", "%1") MAP_FIELD("rank", "3") MAP_FIELD("elemtype", "6")
+                MAP_FIELD("swizzle_mode", "3") MAP_FIELD("global_dim", "0, %2") MAP_FIELD("box_dim", "0, %3")
+                    MAP_FIELD("element_stride", "0, 1"),
+            "r"(draft), "l"((ulong)t->base), "r"(t->format.width), "r"(PANEL_COLUMNS));
+        MAP_AXIS(draft, "1", "0", inner);
+        MAP_AXIS(draft, "2", "1", outer);
+        MAP_AXIS(draft, "3", "2", ((map_axis){batches, 1, t->batch_stride}));
+    }
+    sync_warp();
+    PTX("tensormap.cp_fenceproxy.global.shared::cta.tensormap::generic.release.gpu.sync.aligned [%0], [%1], 128;"
+        "cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;",
+        "l"((ulong)map), "r"(draft));
+}
+
+INLINE void write_key_map(const job *j, int which, uint draft, const tensor *kv)
+{
+    write_map(tensor_map(j, which), draft, kv, (map_axis){j->grid.keys, TILE_KEYS, kv->token_stride},
+              (map_axis){j->grid.heads / kv->group, 1, kv->head_stride}, j->grid.batches);
+}
+
+/* One warp each writes the maps, with drafts in the ring's tiles, which are not yet in use. */
+INLINE void write_maps(local ring *r, const job *j, uint warp)
+{
+    const uint draft = local_address(r->q) + warp * MAP_BYTES;
+    if (warp == Q_MAP && COPIES_Q(j))
+        write_map(tensor_map(j, Q_MAP), draft, &j->q,
+                  (map_axis){j->grid.heads / j->q.group, j->grid.pack, j->q.head_stride},
+                  (map_axis){j->grid.queries, j->grid.block_tokens, j->q.token_stride}, j->grid.batches);
+    if (warp == K_MAP)
+        write_key_map(j, K_MAP, draft, &j->k);
+    if (warp == V_MAP && LOOP_ATTEND)
+        write_key_map(j, V_MAP, draft, &j->v);
+    fence_async_proxy();
+}
+
+INLINE void acquire_maps(const job *j)
+{
+    FOR_UNROLLED (which, MAP_COUNT)
+        PTX("fence.proxy.tensormap::generic.acquire.gpu [%0], 128;", "l"((ulong)tensor_map(j, which)));
+}
+
+/* One lane calls this. `rows` is how many the map's box has. */
+INLINE void copy_tile(uint tile_address, int panels, uint panel_bytes, uint rows, global uchar *map, int3 at,
+                      local mbarrier *full)
+{
+    mbarrier_arrive_expecting(full, panels * rows * PANEL_ROW_BYTES);
+    FOR_UNROLLED (panel, panels)
+        PTX("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+            " [%0], [%1, {%2, %3, %4, %5}], [%6];",
+            "r"(tile_address + panel * panel_bytes), "l"((ulong)map), "r"(panel * PANEL_COLUMNS), "r"(at.x), "r"(at.y),
+            "r"(at.z), "r"(local_address(full)));
+}
+
+/* The whole warp calls this. Eight lanes copy a row of a panel; what lies past the count or the width becomes zero. */
+INLINE void gather_tile(uint tile_address, int panels, const job *j, const tensor *kv, const block *b, const segment *s,
+                        local mbarrier *full)
+{
+    const int column = lane_id() % 8 * 8;
+    FOR_ROLLED (batch, DIVIDE_UP(TILE_KEYS, 32)) {
+        const int own_slot = batch * 32 + lane_id();
+        const int own_key = own_slot < s->count ? segment_key(j, b, s, own_slot) : -1;
+        FOR_UNROLLED (pass, 8) {
+            const int lane = pass * 4 + lane_id() / 8, slot = batch * 32 + lane, key = from_lane(own_key, lane);
+            global const uchar *row = key_row(j, kv, b, max(key, 0)) + 2 * column;
+            FOR_UNROLLED (panel, panels) {
+                const bool inside = key >= 0 && panel * PANEL_COLUMNS + column < kv->format.width;
+                if (TILE_KEYS % 32 == 0 || slot < TILE_KEYS)
+                    PTX("cp.async.cg.shared.global [%0], [%1], 16, %2;",
+                        "r"(tile_address + swizzled(slot, panel * PANEL_COLUMNS + column, KV_PANEL_BYTES)),
+                        "l"((ulong)(row + panel * PANEL_ROW_BYTES)), "r"(inside ? 16 : 0));
+            }
+        }
+    }
+    PTX("cp.async.mbarrier.arrive.shared::cta.b64 [%0];", "r"(local_address(full)));
+    sync_warp();
+    if (lane_id() == 0)
+        mbarrier_arrive(full);
+}
+
+/* The whole warp calls this, with the same block and segment. */
+INLINE void load_keys(uint tile_address, int panels, const job *j, int map, const block *b, const segment *s,
+                      local mbarrier *full)
+{
+    if (PATTERN_LISTS && s->listed)
+        gather_tile(tile_address, panels, j, map == K_MAP ? &j->k : &j->v, b, s, full);
+    else if (lane_id() == 0)
+        copy_tile(tile_address, panels, KV_PANEL_BYTES, TILE_KEYS, tensor_map(j, map),
+                  (int3)(s->first, b->key_head, b->batch), full);
+}
+
+INLINE void load_queries(local ring *r, uint consumer, const job *j, const block *b)
+{
+    copy_tile(local_address(r->q[consumer]), K_PANELS, Q_PANEL_BYTES, j->grid.pack * j->grid.block_tokens,
+              tensor_map(j, Q_MAP), (int3)((uint)b->head / j->q.group, b->token, b->batch),
+              &r->q_handover[consumer].full);
+}

@@ -1,0 +1,157 @@
+/* What a consumer warpgroup does with its registers: take Q, start the two products, and store its rows. */
+
+/* With the range of scales that FUSE_SCALE allows, this keeps a row's scale a normal float. */
+#define MAX_Q_EXPONENT 80
+
+/* Named barriers: 0 is the whole work-group's. */
+#define OWN_BARRIER(consumer) (1 + (consumer))
+#define TURN_BARRIER(consumer) (1 + BLOCKS + (consumer))
+
+INLINE void pin_scores(tile *t)
+{
+    FOR_KEYS (k)
+        FOR_ROWS (r)
+            PIN(t->scores[k][r]);
+}
+
+INLINE void pin_o(tile *t)
+{
+    FOR_UNROLLED (c, OWN_COLUMNS)
+        FOR_ROWS (r)
+            PIN(t->o[c][r]);
+}
+
+/* Writes the block's Q as a tile of K's type. Each row is brought near 1 by a power of two, which its scale undoes, so
+ * that values outside the range of f16 survive. */
+INLINE void convert_queries(tile *t, local uchar *q, uint consumer, const job *j, const block *b)
+{
+    const int first = lane_id() % 4 * CHUNK;
+    float top[OWN_ROWS] = {0};
+    FOR_ROLLED (step, DIVIDE_UP(DIM, STEP))
+        FOR_ROWS (r) {
+            const float4 x = fabs(load_query(j, b, own_row(r), step * STEP + first));
+            top[r] = larger(top[r], larger(larger(x.x, x.y), larger(x.z, x.w)));
+        }
+    share_maxima(t, top);
+
+    named_wait(OWN_BARRIER(consumer), WARPGROUP); /* all warps have finished with the previous Q */
+    FOR_ROWS (r) {
+        const int exponent = clamp((as_int(top[r]) >> 23) - 127, -MAX_Q_EXPONENT, MAX_Q_EXPONENT);
+        t->scale[r] *= as_float(127 + exponent << 23);
+        FOR_ROLLED (step, DIVIDE_UP(DIM, STEP)) {
+            const float4 x = load_query(j, b, own_row(r), step * STEP + first) * as_float(127 - exponent << 23);
+            *(local ushort4 *)(q + swizzled(own_row(r), step * STEP + first, Q_PANEL_BYTES)) =
+                narrow(x, j->k.format.type);
+        }
+    }
+    fence_async_proxy();
+    named_wait(OWN_BARRIER(consumer), WARPGROUP);
+}
+
+/* Rows that the copy engine leaves out of a block hold anything, and affect no other row. */
+INLINE void take_queries(tile *t, local ring *r, uint consumer, uint *q_lap, const job *j, const block *b)
+{
+    FOR_ROWS (row)
+        t->scale[row] = j->scale;
+    if (COPIES_Q(j))
+        mbarrier_wait(&r->q_handover[consumer].full, *q_lap);
+    else
+        convert_queries(t, r->q[consumer], consumer, j, b);
+    *q_lap ^= 1;
+    if (!Q_IN_REGISTERS)
+        return;
+
+    const uint row = thread_id() % WARPGROUP / 32 * 16 + lane_id() % 16;
+    FOR_UNROLLED (step, DIVIDE_UP(DIM, STEP)) {
+        const uint at = local_address(r->q[consumer]) + swizzled(row, step * STEP + lane_id() / 16 * 8, Q_PANEL_BYTES);
+        __asm__ volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                         : "=r"(t->q[step][0]), "=r"(t->q[step][1]), "=r"(t->q[step][2]), "=r"(t->q[step][3])
+                         : "r"(at)
+                         : "memory");
+    }
+}
+
+/* After a step's scores are complete. From registers, Q's tile is free for the next block almost at once. */
+INLINE void hand_back_queries(local ring *r, uint consumer, const job *j, int flags)
+{
+    if (COPIES_Q(j) && flags & (Q_IN_REGISTERS ? FIRST : LAST))
+        hand_back(&r->q_handover[consumer]);
+}
+
+INLINE void start_scores(tile *t, uint q, uint k)
+{
+    pin_scores(t);
+    wgmma_fence();
+    FOR_UNROLLED (step, DIVIDE_UP(DIM, STEP)) {
+        const ulong keys = wgmma_matrix(k, swizzled(0, step * STEP, KV_PANEL_BYTES), KV_PANEL_BYTES);
+#if Q_IN_REGISTERS
+        WGMMA_FROM_REGISTERS(TILE_KEYS, K_TYPE_NAME, t->scores, step > 0, t->q[step], keys, ALONG_DEPTH);
+#else
+        const ulong queries = wgmma_matrix(q, swizzled(0, step * STEP, Q_PANEL_BYTES), Q_PANEL_BYTES);
+        WGMMA_FROM_MEMORY(TILE_KEYS, K_TYPE_NAME, t->scores, step > 0, queries, keys);
+#endif
+    }
+    wgmma_commit();
+}
+
+#if LOOP_ATTEND
+/* An accumulator's layout is also that of wgmma's A, so the weights never leave their thread. */
+INLINE void pack_weights(tile *t, const job *j)
+{
+    FOR_UNROLLED (pair, OWN_KEYS / 2)
+        FOR_ROWS (r)
+            t->p[pair / 2][pair % 2 * 2 + r] =
+                pack_pair(t->scores[2 * pair][r], t->scores[2 * pair + 1][r], j->v.format.type);
+}
+
+INLINE void start_values(tile *t, uint v, bool adds)
+{
+    pin_o(t);
+    wgmma_fence();
+    FOR_UNROLLED (step, TILE_KEYS / STEP) {
+        const ulong values = wgmma_matrix(v, step * STEP * PANEL_ROW_BYTES, KV_PANEL_BYTES);
+        WGMMA_FROM_REGISTERS(PADDED_V_DIM, V_TYPE_NAME, t->o, adds || step > 0, t->p[step], values, ACROSS_DEPTH);
+    }
+    wgmma_commit();
+}
+
+INLINE void rescale_o(tile *t, const lanes rescale[OWN_ROWS])
+{
+    FOR_UNROLLED (c, OWN_COLUMNS)
+        FOR_ROWS (r)
+            t->o[c][r] *= rescale[r];
+}
+
+/* Neighbouring lanes trade pairs of columns, so that each stores four in a row and four lanes fill a 32-byte sector. */
+INLINE void store_row(tile *t, int r, const job *j, const row_end *end, bool live, bool plain)
+{
+    const bool odd = lane_id() % 2;
+    FOR_UNROLLED (step, PADDED_V_DIM / STEP) {
+        const float2 left = (float2)(t->o[4 * step][r], t->o[4 * step + 1][r]);
+        const float2 right = (float2)(t->o[4 * step + 2][r], t->o[4 * step + 3][r]);
+        const float2 given = odd ? left : right;
+        const float2 taken = (float2)(from_lane_xor(given.x, 1), from_lane_xor(given.y, 1));
+        if (live)
+            row_store(j, end, step * STEP + (odd ? 8 : 0) + (lane_id() & 2) * 2,
+                      odd ? (float4)(taken, right) : (float4)(left, taken), plain);
+    }
+}
+
+INLINE void tile_store(tile *t, softmax *sm, const job *j, const block *b)
+{
+    share_sums(t, sm->l);
+    FOR_ROWS (r) {
+        const place p = place_of(j, b, own_row(r));
+        row_end end = {0};
+        if (p.live)
+            end = row_close(j, b->result_batch, p.head, p.token, sm->m[r], sm->l[r]);
+        if (is_plain_result(j))
+            store_row(t, r, j, &end, p.live, true);
+        else
+            store_row(t, r, j, &end, p.live, false);
+        sync_warp();
+        if (p.live && leads_row())
+            row_store_summary(j, &end);
+    }
+}
+#endif

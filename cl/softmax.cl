@@ -1,0 +1,106 @@
+/* The online softmax over a tile of scores, in base 2, for whatever a path keeps of each row. */
+
+/* The m of a row without keys. Unlike -inf, it can be subtracted from a masked score. */
+#define NO_MAXIMUM (-FLT_MAX)
+
+/* A fused score * scale - m is off by the rounding of m. Up to this m that is at most 1/2, which l and o share. */
+#define MAX_FUSED_M 0x1p23f
+
+typedef struct {
+    lanes m[OWN_ROWS];
+    lanes l[OWN_ROWS];       /* this work-item's share, until share_sums() */
+    lanes rescale[OWN_ROWS]; /* for o, if the latest update returned true */
+} softmax;
+
+INLINE void softmax_begin(softmax *sm)
+{
+    FOR_ROWS (r) {
+        sm->m[r] = NO_MAXIMUM;
+        sm->l[r] = 0.0f;
+    }
+}
+
+INLINE void mask_scores(tile *t, const job *j, const block *b, const segment *s)
+{
+    lanes_int token[OWN_ROWS];
+    FOR_ROWS (r)
+        token[r] = b->token + TOKEN_IN_BLOCK(j, own_row(r));
+    FOR_KEYS (k)
+        FOR_ROWS (r)
+            t->scores[k][r] = pattern_sees(j, s, token[r], own_key(k)) ? t->scores[k][r] : (lanes)-INFINITY;
+}
+
+/* Multiplies the scores by their rows' scales, which leaves those 1. */
+INLINE void apply_scale(tile *t, lanes scale[OWN_ROWS])
+{
+    FOR_KEYS (k)
+        FOR_ROWS (r)
+            t->scores[k][r] *= scale[r];
+    FOR_ROWS (r)
+        scale[r] = 1.0f;
+}
+
+/* Raises m to the tile's maximum `top`, in the rows where that is more than `slack` above it. */
+INLINE void raise_maximum(tile *t, softmax *sm, lanes top[OWN_ROWS], float slack)
+{
+    share_maxima(t, top);
+    FOR_ROWS (r) {
+        const lanes m = top[r] > sm->m[r] + slack ? top[r] : sm->m[r];
+        sm->rescale[r] = fast_exp2(sm->m[r] - m);
+        sm->l[r] *= sm->rescale[r];
+        sm->m[r] = m;
+    }
+}
+
+INLINE bool is_too_large_to_fuse(const softmax *sm)
+{
+    lanes_int large = 0;
+    FOR_ROWS (r)
+        large |= fabs(sm->m[r]) > MAX_FUSED_M;
+    return in_any_lane(large);
+}
+
+/* Turns the tile's q.k into weights relative to m, and adds them to l. Returns whether o must be rescaled.
+ *
+ * With FUSE_SCALE the scale is positive, and costs nothing: it is applied by the FMA that subtracts m. With a
+ * MAXIMUM_SLACK, m may trail the true maximum, so that most tiles need neither the other work-items' maxima nor a
+ * rescale. The m of a stored state is always the true one. */
+INLINE bool softmax_update(tile *t, softmax *sm, const job *j, const block *b, const segment *s)
+{
+    lanes scale[OWN_ROWS], top[OWN_ROWS], sum[OWN_ROWS];
+    FOR_ROWS (r) {
+        scale[r] = t->scale[r];
+        top[r] = -INFINITY;
+        sum[r] = 0.0f;
+    }
+    if (!FUSE_SCALE)
+        apply_scale(t, scale);
+    if (s->edge)
+        mask_scores(t, j, b, s);
+
+    FOR_KEYS (k)
+        FOR_ROWS (r)
+            top[r] = larger(top[r], t->scores[k][r]);
+    const float slack = j->writes_state ? 0.0f : MAXIMUM_SLACK;
+    lanes_int unsettled = 0;
+    FOR_ROWS (r) {
+        top[r] *= scale[r];
+        unsettled |= (top[r] > sm->m[r] + slack) | (fabs(sm->m[r]) > MAX_FUSED_M);
+    }
+    const bool raises = in_any_lane(unsettled);
+    if (raises) {
+        raise_maximum(t, sm, top, slack);
+        if (FUSE_SCALE && is_too_large_to_fuse(sm))
+            apply_scale(t, scale);
+    }
+
+    /* Each tile is summed from zero, which keeps the error of a million keys near that of a thousand. */
+    FOR_KEYS (k)
+        FOR_ROWS (r) {
+            t->scores[k][r] = fast_exp2(t->scores[k][r] * scale[r] - sm->m[r]);
+            sum[r] += t->scores[k][r];
+        }
+    FOR_ROWS (r)
+        sm->l[r] += sum[r];
+    return raises;
+}

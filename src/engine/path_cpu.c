@@ -1,0 +1,35 @@
+#include "engine/path.h"
+#include "runtime/numbers.h"
+
+/* Vector loads on a CPU need no alignment. */
+static void adjust(far_variant *variant, const far_task *task)
+{
+    (void)task;
+    far_format *formats[] = {&variant->q, &variant->k, &variant->v, &variant->out, &variant->o};
+    for (size_t i = 0; i < FAR_COUNT(formats); i++)
+        formats[i]->layout = (int)far_min(formats[i]->layout, FAR_CONTIGUOUS);
+}
+
+static int rungs(const far_device *device, const far_variant *variant, far_tiles tiles[FAR_MAX_RUNGS])
+{
+    /* The sums of 64 rows fill half of AVX-512's registers, and those of 16 rows half of AVX2's. */
+    int rows = device->float_lanes >= 16 ? 64 : 16;
+
+    /* Q and o live on a worker thread's stack, which may be as small as 512 KB. */
+    enum { MAX_TILE_BYTES = 160 << 10 };
+    while (rows * (variant->k.width + variant->v.width) * (int)sizeof(float) > MAX_TILE_BYTES)
+        rows /= 2;
+
+    tiles[0] = (far_tiles){.threads = 1, .blocks = 1, .block_rows = rows, .keys = 64};
+    tiles[1] = (far_tiles){.threads = 1, .blocks = 1, .block_rows = 16, .keys = 16};
+    return 2;
+}
+
+const far_path_rules far_cpu_path = {
+    .adjust = adjust,
+    .rungs = rungs,
+    .layout_files = (const char *const[]){"path/cpu/layout.cl", NULL},
+    .kernel_files = (const char *const[]){"path/cpu/tile.cl", "loops.cl", NULL},
+    .groups_per_unit = 1,
+    .persistent = true, /* PoCL deals out work-groups in long runs, which leaves causal work unbalanced */
+};

@@ -1,0 +1,30 @@
+#include "engine/path.h"
+#include "runtime/numbers.h"
+
+static void adjust(far_variant *variant, const far_task *task) { (void)variant, (void)task; }
+
+static int rungs(const far_device *device, const far_variant *variant, far_tiles tiles[FAR_MAX_RUNGS])
+{
+    (void)device;
+    /* A work-item holds a sixteenth of each of its rows of o. Wider heads get fewer rows, to stay near 64 registers. */
+    const int own_rows = variant->v.width <= 128 ? 8 : variant->v.width <= 256 ? 4 : 2;
+    const far_tiles ladder[] = {
+        {.threads = 128, .block_rows = 8 * own_rows, .keys = 64}, /* up to 30 KB of local memory */
+        {.threads = 64, .block_rows = 4 * own_rows, .keys = 32},  /* 15 KB */
+        {.threads = 16, .block_rows = own_rows, .keys = 16},      /* 5 KB */
+        {.threads = 1, .block_rows = 1, .keys = 4},               /* all that OpenCL guarantees */
+    };
+    for (size_t i = 0; i < FAR_COUNT(ladder); i++) {
+        tiles[i] = ladder[i];
+        tiles[i].blocks = 1;
+    }
+    return FAR_COUNT(ladder);
+}
+
+const far_path_rules far_generic_path = {
+    .adjust = adjust,
+    .rungs = rungs,
+    .layout_files = (const char *const[]){"path/generic/layout.cl", NULL},
+    .kernel_files = (const char *const[]){"path/generic/tile.cl", "loops.cl", NULL},
+    .groups_per_unit = 2,
+};

@@ -1,0 +1,36 @@
+/* All that is fixed when a kernel is built. Lengths, masks, scales and head counts are not, so they never recompile. */
+#ifndef FAR_VARIANT_H
+#define FAR_VARIANT_H
+
+#include "engine/engine.h"
+#include "runtime/text.h"
+
+#include <farattn/tensor.h>
+
+typedef enum far_loop { FAR_LOOP_ATTEND, FAR_LOOP_KEY_SCORES, FAR_LOOP_MERGE } far_loop;
+
+/* One rung of the ladder: the shape of a work-group's work. */
+typedef struct far_tiles {
+    int threads;
+    int blocks, block_rows, keys;
+    int stages, q_in_registers, takes_turns; /* hopper only */
+} far_tiles;
+
+/* All ints, so that variants compare as bytes. */
+typedef struct far_variant {
+    int loop, path;
+    far_tiles tiles;
+    far_format q, k, v, out, o;
+    int fuses_scale;
+} far_variant;
+
+/* The variant for a task, but for its tiles. */
+far_variant far_variant_of(far_loop loop, far_path path, const far_task *task);
+
+/* Assembles the variant's kernel from the files in cl/. */
+void far_variant_source(const far_variant *variant, far_text *source);
+
+/* Finds or builds the variant's kernel. If the device has refused it, the status is FAR_UNSUPPORTED. */
+far_status far_variant_kernel(far_context *context, const far_variant *variant, far_kernel **kernel);
+
+#endif

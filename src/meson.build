@@ -1,0 +1,54 @@
+sources = files(
+  'engine/attend.c',
+  'engine/grid.c',
+  'engine/key_scores.c',
+  'engine/ladder.c',
+  'engine/merge.c',
+  'engine/path_cpu.c',
+  'engine/path_generic.c',
+  'engine/path_hopper.c',
+  'engine/proof.c',
+  'engine/variant.c',
+  'ops/attend.c',
+  'ops/band.c',
+  'ops/operand.c',
+  'ops/request.c',
+  'ops/stages.c',
+  'ops/tensor.c',
+  'runtime/context.c',
+  'runtime/convert.c',
+  'runtime/device.c',
+  'runtime/disk_cache.c',
+  'runtime/error.c',
+  'runtime/kernel.c',
+  'runtime/program.c',
+  'runtime/retarget.c',
+  'runtime/submission.c',
+  'runtime/text.c',
+)
+
+public_include = include_directories('../include')
+internal_include = include_directories('.', '../cl')
+
+libfarattn = both_libraries(
+  'farattn',
+  sources,
+  kernel_table,
+  c_args: '-DFAR_VERSION="@0@"'.format(meson.project_version()),
+  include_directories: [public_include, internal_include],
+  dependencies: [opencl, threads, math],
+  gnu_symbol_visibility: 'hidden',
+  version: meson.project_version(),
+  install: true,
+)
+
+farattn_dep = declare_dependency(link_with: libfarattn, include_directories: public_include, dependencies: opencl)
+farattn_static_dep = declare_dependency(
+  link_with: libfarattn.get_static_lib(),
+  include_directories: public_include,
+  dependencies: [opencl, threads, math],
+)
+meson.override_dependency('farattn', farattn_dep)
+
+install_subdir('../include/farattn', install_dir: get_option('includedir'))
+import('pkgconfig').generate(libfarattn, description: 'Long-context attention on any OpenCL device', requires: opencl)

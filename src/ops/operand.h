@@ -1,0 +1,38 @@
+/* A caller's tensor, checked against its buffer and against the call's other tensors. */
+#ifndef FAR_OPERAND_H
+#define FAR_OPERAND_H
+
+#include "abi.h"
+#include "runtime/context.h"
+
+#include <farattn/tensor.h>
+
+/* By kernels, which must respect a buffer's flags, or by the host. */
+typedef enum far_access { FAR_READ = 1, FAR_WRITE = 2, FAR_HOST_WRITE = 4 } far_access;
+
+typedef struct far_operand {
+    const char *name;
+    int access;
+    far_tensor tensor; /* with explicit strides, which are 0 along axes of one element */
+    cl_mem root;       /* the buffer, or the parent of a sub-buffer */
+    uint64_t start;    /* in the root */
+    uint64_t bytes;    /* from the first element to the end of the last; 0 if there are none */
+    bool aligned;      /* whether the first element lies on a 16-byte boundary */
+} far_operand;
+
+/* Checks the type, shape, strides and buffer. `access` is a set of far_access. */
+far_status far_operand_check(const far_context *context, const char *name, const far_tensor *tensor, int access,
+                             far_operand *operand);
+
+/* Checks that neither operand overlaps the other, if either is written. */
+far_status far_operands_apart(const far_operand *a, const far_operand *b);
+
+/* The kernels' view of the operand, for a result with this many heads. */
+far_view far_operand_view(const far_operand *operand, int64_t heads);
+
+/* Writes out the strides of a tensor that leaves them all zero. Returns false if they overflow. */
+bool far_tensor_fill_strides(far_tensor *tensor);
+
+extern const char *const far_axis_names[FAR_AXES];
+
+#endif

@@ -1,0 +1,157 @@
+#include "ops/request.h"
+
+#include "engine/view.h"
+#include "ops/band.h"
+
+#include <float.h>
+#include <inttypes.h>
+#include <math.h>
+
+static far_status add_operand(far_request *request, const char *name, const far_tensor *tensor, int access)
+{
+    far_operand *operand = &request->operands[request->operand_count];
+    FAR_TRY(far_operand_check(request->submission.context, name, tensor, access, operand));
+    for (const far_operand *earlier = request->operands; earlier < operand; earlier++)
+        FAR_TRY(far_operands_apart(operand, earlier));
+    request->operand_count++;
+    return FAR_OK;
+}
+
+static far_status add_scratch(far_request *request, cl_mem scratch)
+{
+    size_t size = 0;
+    FAR_REQUIRE(!clGetMemObjectInfo(scratch, CL_MEM_SIZE, sizeof size, &size, NULL), "scratch is no OpenCL buffer");
+    const far_tensor whole = {.buffer = scratch, .type = FAR_F32, .shape = {1, 1, 1, (int64_t)(size / sizeof(float))}};
+    FAR_TRY(add_operand(request, "scratch", &whole, FAR_READ | FAR_WRITE));
+    FAR_REQUIRE(request->operands[0].aligned || size < sizeof(float), "scratch must start on a 16-byte boundary");
+    return FAR_OK;
+}
+
+far_status far_request_open(far_request *request, far_context *context, const far_call *call)
+{
+    request->task = (far_task){.params.lse_unit = (float)M_LN2};
+    request->operand_count = 0;
+    FAR_TRY(far_submission_open(&request->submission, context, call));
+    const far_status status = call && call->scratch ? add_scratch(request, call->scratch) : FAR_OK;
+    return status == FAR_OK ? FAR_OK : far_request_close(request, status);
+}
+
+far_status far_request_close(far_request *request, far_status status)
+{
+    return far_submission_close(&request->submission, status);
+}
+
+bool far_tensor_is_given(const far_tensor *tensor) { return tensor && (tensor->type != FAR_NO_TYPE || tensor->buffer); }
+
+static far_status check_range(const char *name, const far_tensor *tensor, int axis, int64_t low, int64_t high)
+{
+    const int64_t size = tensor->shape[axis];
+    FAR_REQUIRE(size >= low && size <= high,
+                "%s has %s %" PRId64 " in its shape, and the limits are %" PRId64 " to %" PRId64, name,
+                far_axis_names[axis], size, low, high);
+    return FAR_OK;
+}
+
+static far_status check_limits(const char *name, const far_tensor *tensor)
+{
+    FAR_REQUIRE(far_tensor_is_given(tensor), "%s is missing: it has no type and no buffer", name);
+    FAR_TRY(check_range(name, tensor, FAR_BATCH, 0, FAR_MAX_ROWS));
+    FAR_TRY(check_range(name, tensor, FAR_HEADS, 0, FAR_MAX_ROWS));
+    FAR_TRY(check_range(name, tensor, FAR_TOKENS, 0, FAR_MAX_TOKENS));
+    return check_range(name, tensor, FAR_DIM, 1, FAR_MAX_DIM);
+}
+
+static far_status check_row_count(const char *name, const int64_t shape[FAR_AXES])
+{
+    const int64_t sequences = shape[FAR_BATCH] * shape[FAR_HEADS];
+    FAR_REQUIRE(sequences <= FAR_MAX_ROWS && sequences * shape[FAR_TOKENS] <= FAR_MAX_ROWS,
+                "%s has %" PRId64 " x %" PRId64 " x %" PRId64 " rows, and the limit is %" PRId64, name,
+                shape[FAR_BATCH], shape[FAR_HEADS], shape[FAR_TOKENS], FAR_MAX_ROWS);
+    return FAR_OK;
+}
+
+far_status far_request_rows(far_request *request, const char *name, const far_tensor *tensor)
+{
+    FAR_TRY(check_limits(name, tensor));
+    FAR_TRY(check_row_count(name, tensor->shape));
+    far_grid *grid = &request->task.params.grid;
+    grid->batches = (int)tensor->shape[FAR_BATCH];
+    grid->heads = (int)tensor->shape[FAR_HEADS];
+    grid->queries = (int)tensor->shape[FAR_TOKENS];
+    return FAR_OK;
+}
+
+far_status far_request_add(far_request *request, const far_tensor *tensor, const far_expected *expected)
+{
+    const char *name = expected->name;
+    FAR_REQUIRE(far_tensor_is_given(tensor), "%s is missing: it has no type and no buffer", name);
+    for (int axis = 0; axis < FAR_AXES; axis++)
+        FAR_REQUIRE(tensor->shape[axis] == expected->shape[axis],
+                    "%s has %s %" PRId64 " in its shape, which must be %" PRId64 " to agree with %s", name,
+                    far_axis_names[axis], tensor->shape[axis], expected->shape[axis], expected->shape_from);
+    FAR_REQUIRE(!expected->f32 || tensor->type == FAR_F32, "%s has type %s; it must be f32", name,
+                far_type_name(tensor->type));
+    if (expected->access & FAR_WRITE)
+        FAR_TRY(check_row_count(name, tensor->shape));
+    FAR_TRY(add_operand(request, name, tensor, expected->access));
+
+    const far_operand *operand = &request->operands[request->operand_count - 1];
+    far_task_bind(&request->task, expected->slot, operand->tensor.buffer,
+                  far_operand_view(operand, request->task.params.grid.heads));
+    return FAR_OK;
+}
+
+far_status far_request_add_rows(far_request *request, const far_tensor *tensor, int64_t width, far_expected expected)
+{
+    const far_grid *grid = &request->task.params.grid;
+    expected.shape[FAR_BATCH] = grid->batches;
+    expected.shape[FAR_HEADS] = grid->heads;
+    expected.shape[FAR_TOKENS] = grid->queries;
+    expected.shape[FAR_DIM] = width;
+    expected.shape_from = "the rest of the call";
+    return far_request_add(request, tensor, &expected);
+}
+
+far_status far_request_add_result(far_request *request, const far_tensor *out, const far_tensor *lse, int64_t width)
+{
+    FAR_TRY(far_request_add_rows(request, out, width, (far_expected){FAR_SLOT_OUT, "out", FAR_WRITE}));
+    if (!far_tensor_is_given(lse))
+        return FAR_OK;
+    return far_request_add_rows(request, lse, 1, (far_expected){FAR_SLOT_LSE, "lse", FAR_WRITE, .f32 = true});
+}
+
+static far_status set_scale(far_request *request, const far_attention *attention)
+{
+    const double scale =
+        FAR_IS_SET(attention->scale) ? attention->scale.value : 1 / sqrt((double)attention->q.shape[FAR_DIM]);
+    FAR_REQUIRE(fabs(scale * M_LOG2E) <= FLT_MAX, "scale is %g; it must be finite in f32", scale);
+    request->task.params.scale = (float)(scale * M_LOG2E);
+    return FAR_OK;
+}
+
+far_status far_request_add_scoring(far_request *request, const far_attention *attention)
+{
+    const far_tensor *q = &attention->q, *k = &attention->k;
+    FAR_TRY(far_request_rows(request, "q", q));
+    FAR_TRY(check_limits("k", k));
+    const int64_t heads = q->shape[FAR_HEADS], kv_heads = k->shape[FAR_HEADS], keys = k->shape[FAR_TOKENS];
+    FAR_REQUIRE(heads == 0 || (kv_heads > 0 && heads % kv_heads == 0),
+                "q has %" PRId64 " heads, which must be a multiple of the %" PRId64 " heads of k", heads, kv_heads);
+    request->task.params.grid.keys = (int)keys;
+
+    FAR_TRY(far_request_add_rows(request, q, q->shape[FAR_DIM], (far_expected){FAR_SLOT_Q, "q", FAR_READ}));
+    FAR_TRY(far_request_add(
+        request, k,
+        &(far_expected){FAR_SLOT_K, "k", FAR_READ, {q->shape[FAR_BATCH], kv_heads, keys, q->shape[FAR_DIM]}, "q"}));
+    FAR_TRY(set_scale(request, attention));
+    return far_band_of(attention, &request->task.params.band);
+}
+
+far_status far_request_add_values(far_request *request, const far_attention *attention)
+{
+    const int64_t *k = attention->k.shape;
+    FAR_TRY(check_limits("v", &attention->v));
+    const far_expected expected = {
+        FAR_SLOT_V, "v", FAR_READ, {k[FAR_BATCH], k[FAR_HEADS], k[FAR_TOKENS], attention->v.shape[FAR_DIM]}, "k"};
+    return far_request_add(request, &attention->v, &expected);
+}

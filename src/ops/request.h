@@ -1,0 +1,51 @@
+/* An operation's arguments, checked one by one as they are described to the engine. */
+#ifndef FAR_REQUEST_H
+#define FAR_REQUEST_H
+
+#include "engine/engine.h"
+#include "ops/operand.h"
+
+#include <farattn/attention.h>
+
+typedef struct far_request {
+    far_submission submission;
+    far_task task;
+    far_operand operands[FAR_VIEW_COUNT + 1]; /* and the caller's scratch */
+    int operand_count;
+} far_request;
+
+/* Unless this fails, end with far_request_close(). */
+far_status far_request_open(far_request *request, far_context *context, const far_call *call);
+far_status far_request_close(far_request *request, far_status status);
+
+/* Takes the result's batch, heads and tokens from this tensor's shape, if they are within the limits. */
+far_status far_request_rows(far_request *request, const char *name, const far_tensor *tensor);
+
+/* A tensor as a request expects it. */
+typedef struct far_expected {
+    int slot;
+    const char *name;
+    int access;
+    int64_t shape[FAR_AXES];
+    const char *shape_from; /* what the shape must agree with */
+    bool f32;
+} far_expected;
+
+/* Checks a tensor, also against those added before it, and binds it to its slot. */
+far_status far_request_add(far_request *request, const far_tensor *tensor, const far_expected *expected);
+
+/* Adds a tensor of the result's batch, heads and tokens. */
+far_status far_request_add_rows(far_request *request, const far_tensor *tensor, int64_t width, far_expected expected);
+
+/* Adds the output and, if it is present, the lse. */
+far_status far_request_add_result(far_request *request, const far_tensor *out, const far_tensor *lse, int64_t width);
+
+/* Adds Q and K, with the scale and the mask. */
+far_status far_request_add_scoring(far_request *request, const far_attention *attention);
+
+far_status far_request_add_values(far_request *request, const far_attention *attention);
+
+/* Whether the caller filled in any of an optional tensor. */
+bool far_tensor_is_given(const far_tensor *tensor);
+
+#endif

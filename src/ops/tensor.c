@@ -1,0 +1,163 @@
+/* Making, slicing and copying tensors. */
+#include "ops/operand.h"
+
+#include <inttypes.h>
+
+int64_t far_tensor_elements(const far_tensor *tensor)
+{
+    int64_t count = 1;
+    for (int axis = 0; axis < FAR_AXES; axis++)
+        if (__builtin_mul_overflow(count, tensor->shape[axis], &count))
+            count = INT64_MAX;
+    return count;
+}
+
+far_tensor far_tensor_slice(far_tensor tensor, int axis, int64_t first, int64_t count)
+{
+    if (axis < 0 || axis >= FAR_AXES || first < 0 || count < 0 || count > tensor.shape[axis] ||
+        first > tensor.shape[axis] - count || !far_tensor_fill_strides(&tensor)) {
+        tensor.shape[axis >= 0 && axis < FAR_AXES ? axis : FAR_BATCH] = -1;
+        return tensor;
+    }
+    tensor.offset += (uint64_t)first * (uint64_t)tensor.strides[axis] * far_type_size(tensor.type);
+    tensor.shape[axis] = count;
+    return tensor;
+}
+
+static far_status allocate(const far_context *context, far_type type, const int64_t shape[FAR_AXES], far_tensor *tensor)
+{
+    FAR_REQUIRE(context && shape && tensor, "%s is NULL", !context ? "context" : !shape ? "shape" : "tensor");
+    FAR_REQUIRE(far_type_size(type), "type is %d; it must be f32, f16 or bf16", (int)type);
+    far_tensor made = {.type = type};
+    for (int axis = 0; axis < FAR_AXES; axis++) {
+        FAR_REQUIRE(shape[axis] >= 0, "the shape is negative: %s is %" PRId64, far_axis_names[axis], shape[axis]);
+        made.shape[axis] = shape[axis];
+    }
+    int64_t bytes = 0;
+    if (__builtin_mul_overflow(far_tensor_elements(&made), far_type_size(type), &bytes))
+        return FAR_FAIL(FAR_OUT_OF_MEMORY, "the tensor's size in bytes overflows 64 bits");
+    if (bytes) {
+        far_tensor_fill_strides(&made);
+        FAR_TRY(far_buffer_create(context, "the tensor", (uint64_t)bytes, NULL, &made.buffer));
+    }
+    *tensor = made;
+    return FAR_OK;
+}
+
+far_status far_tensor_alloc(far_context *context, far_type type, const int64_t shape[FAR_AXES], far_tensor *tensor)
+{
+    return far_logged(context, allocate(context, type, shape, tensor));
+}
+
+void far_tensor_free(far_tensor *tensor)
+{
+    if (!tensor)
+        return;
+    if (tensor->buffer)
+        clReleaseMemObject(tensor->buffer);
+    *tensor = (far_tensor){0};
+}
+
+typedef struct {
+    far_operand operand;
+    far_type host_type;
+    char *host;
+    bool uploads;
+} transfer;
+
+static bool is_packed(const far_tensor *tensor)
+{
+    int64_t stride = 1;
+    for (int axis = FAR_AXES - 1; axis >= 0; stride *= tensor->shape[axis--])
+        if (tensor->shape[axis] > 1 && tensor->strides[axis] != stride)
+            return false;
+    return true;
+}
+
+/* Copies between the host's array and the tensor's mapped bytes, a row at a time where rows are contiguous. */
+static void convert_mapped(const transfer *t, char *mapped)
+{
+    const far_tensor *tensor = &t->operand.tensor;
+    const int64_t count = far_tensor_elements(tensor), run = tensor->strides[FAR_DIM] == 1 ? tensor->shape[FAR_DIM] : 1;
+    for (int64_t index = 0; index < count; index += run) {
+        int64_t at = 0;
+        for (int64_t axis = FAR_AXES - 1, rest = index; axis >= 0; rest /= tensor->shape[axis--])
+            at += rest % tensor->shape[axis] * tensor->strides[axis];
+        char *device = mapped + (size_t)at * far_type_size(tensor->type);
+        char *host = t->host + (size_t)index * far_type_size(t->host_type);
+        if (t->uploads)
+            far_convert(tensor->type, device, t->host_type, host, (size_t)run);
+        else
+            far_convert(t->host_type, host, tensor->type, device, (size_t)run);
+    }
+}
+
+static far_status copy_by_mapping(cl_command_queue queue, const transfer *t, cl_uint wait_count, const cl_event *wait)
+{
+    const far_tensor *tensor = &t->operand.tensor;
+    const cl_map_flags flags = !t->uploads         ? CL_MAP_READ
+                               : is_packed(tensor) ? CL_MAP_WRITE_INVALIDATE_REGION
+                                                   : CL_MAP_WRITE;
+    cl_int code = CL_SUCCESS;
+    char *mapped = clEnqueueMapBuffer(queue, tensor->buffer, CL_TRUE, flags, (size_t)tensor->offset,
+                                      (size_t)t->operand.bytes, wait_count, wait, NULL, &code);
+    FAR_TRY(far_opencl(code, "map the tensor"));
+    convert_mapped(t, mapped);
+
+    cl_event unmapped = NULL;
+    code = clEnqueueUnmapMemObject(queue, tensor->buffer, mapped, 0, NULL, &unmapped);
+    if (code == CL_SUCCESS) {
+        code = clWaitForEvents(1, &unmapped);
+        clReleaseEvent(unmapped);
+    }
+    return far_opencl(code, "unmap the tensor");
+}
+
+static far_status copy(cl_command_queue queue, const transfer *t, cl_event previous)
+{
+    const far_tensor *tensor = &t->operand.tensor;
+    const cl_uint wait_count = previous ? 1 : 0;
+    const cl_event *wait = previous ? &previous : NULL;
+    if (tensor->type != t->host_type || !is_packed(tensor))
+        return copy_by_mapping(queue, t, wait_count, wait);
+
+    const size_t offset = (size_t)tensor->offset, bytes = (size_t)t->operand.bytes;
+    return far_opencl(
+        t->uploads
+            ? clEnqueueWriteBuffer(queue, tensor->buffer, CL_TRUE, offset, bytes, t->host, wait_count, wait, NULL)
+            : clEnqueueReadBuffer(queue, tensor->buffer, CL_TRUE, offset, bytes, t->host, wait_count, wait, NULL),
+        "copy the tensor");
+}
+
+static far_status run_transfer(far_context *context, const far_tensor *tensor, transfer t)
+{
+    FAR_REQUIRE(context, "context is NULL");
+    FAR_REQUIRE(far_type_size(t.host_type), "host_type is %d; it must be f32, f16 or bf16", (int)t.host_type);
+    FAR_TRY(far_operand_check(context, "tensor", tensor, t.uploads ? FAR_HOST_WRITE : 0, &t.operand));
+    if (t.operand.bytes == 0)
+        return FAR_OK;
+    FAR_REQUIRE(t.host, "host is NULL");
+
+    /* The copy blocks, so it must not hold the lock. */
+    pthread_mutex_lock(&context->lock);
+    cl_event previous = context->latest;
+    if (previous)
+        clRetainEvent(previous);
+    pthread_mutex_unlock(&context->lock);
+
+    const far_status status = copy(context->options.queue, &t, previous);
+    if (previous)
+        clReleaseEvent(previous);
+    return status;
+}
+
+far_status far_tensor_upload(far_context *context, const far_tensor *tensor, far_type host_type, const void *host)
+{
+    const transfer upload = {.host_type = host_type, .host = (char *)host, .uploads = true};
+    return far_logged(context, run_transfer(context, tensor, upload));
+}
+
+far_status far_tensor_download(far_context *context, const far_tensor *tensor, far_type host_type, void *host)
+{
+    return far_logged(context, run_transfer(context, tensor, (transfer){.host_type = host_type, .host = host}));
+}

@@ -1,0 +1,35 @@
+/* The inside of a context. */
+#ifndef FAR_CONTEXT_H
+#define FAR_CONTEXT_H
+
+#include "runtime/device.h"
+#include "runtime/error.h"
+
+#include <farattn/context.h>
+#include <pthread.h>
+
+struct far_context {
+    /* Fixed at creation. `options` holds the queue in use and the context's own copy of the folder's name. */
+    far_context_options options;
+    cl_context opencl;
+    far_device device;
+    bool out_of_order;
+
+    pthread_mutex_t lock; /* guards all that follows */
+    struct far_kernel *kernels;
+    cl_event latest;  /* on an out-of-order queue: the end of the latest call */
+    cl_mem workspace; /* for persistent kernels, which leave it ready for the next launch */
+    cl_mem scratch;
+    uint64_t scratch_bytes;
+};
+
+FAR_PRINTF(3) void far_log(const far_context *context, far_log_level level, const char *format, ...);
+
+/* Returns `status`, after logging the thread's message if it is a failure. `context` may be NULL. */
+far_status far_logged(const far_context *context, far_status status);
+
+/* Makes a buffer that kernels read and write; `purpose` names it in messages. `contents` may be NULL. */
+far_status far_buffer_create(const far_context *context, const char *purpose, uint64_t bytes, const void *contents,
+                             cl_mem *buffer);
+
+#endif

@@ -1,0 +1,130 @@
+#include "runtime/device.h"
+
+#include "runtime/error.h"
+#include "runtime/numbers.h"
+
+#include <stdio.h>
+#include <string.h>
+
+/* From cl_nv_device_attribute_query; other vendors refuse the query. */
+enum { NV_COMPUTE_CAPABILITY_MAJOR = 0x4000, NV_COMPUTE_CAPABILITY_MINOR = 0x4001 };
+
+enum { MAX_PLATFORMS = 32, MAX_DEVICES = 256, MAX_NAME = 1024 };
+
+const char *far_path_name(far_path path)
+{
+    static const char *const names[FAR_PATH_COUNT] = {"auto", "generic", "cpu", "hopper"};
+    return (unsigned)path < FAR_PATH_COUNT ? names[path] : "unknown";
+}
+
+static bool is_sm_90(cl_device_id id)
+{
+    cl_uint major = 0, minor = 0;
+    return clGetDeviceInfo(id, NV_COMPUTE_CAPABILITY_MAJOR, sizeof major, &major, NULL) == CL_SUCCESS &&
+           clGetDeviceInfo(id, NV_COMPUTE_CAPABILITY_MINOR, sizeof minor, &minor, NULL) == CL_SUCCESS && major == 9 &&
+           minor == 0;
+}
+
+far_status far_device_query(cl_device_id id, far_device *device)
+{
+    *device = (far_device){.id = id};
+    far_device_info *info = &device->info;
+    char name[MAX_NAME] = "", driver[MAX_NAME] = "", platform_name[MAX_NAME] = "";
+    cl_platform_id platform = NULL;
+    size_t max_work_group = 0;
+    const struct {
+        cl_device_info query;
+        void *value;
+        size_t size;
+    } facts[] = {
+        {CL_DEVICE_NAME, name, sizeof name},
+        {CL_DRIVER_VERSION, driver, sizeof driver},
+        {CL_DEVICE_PLATFORM, &platform, sizeof(cl_platform_id)},
+        {CL_DEVICE_TYPE, &info->type, sizeof info->type},
+        {CL_DEVICE_MAX_COMPUTE_UNITS, &info->compute_units, sizeof info->compute_units},
+        {CL_DEVICE_MAX_WORK_GROUP_SIZE, &max_work_group, sizeof max_work_group},
+        {CL_DEVICE_LOCAL_MEM_SIZE, &info->local_bytes, sizeof info->local_bytes},
+        {CL_DEVICE_GLOBAL_MEM_SIZE, &info->memory_bytes, sizeof info->memory_bytes},
+        {CL_DEVICE_MAX_MEM_ALLOC_SIZE, &info->max_buffer_bytes, sizeof info->max_buffer_bytes},
+        {CL_DEVICE_MAX_CLOCK_FREQUENCY, &device->clock_mhz, sizeof device->clock_mhz},
+        {CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT, &device->float_lanes, sizeof device->float_lanes},
+        {CL_DEVICE_HOST_UNIFIED_MEMORY, &device->shares_host_memory, sizeof device->shares_host_memory},
+    };
+    for (size_t i = 0; i < FAR_COUNT(facts); i++)
+        FAR_TRY(far_opencl(clGetDeviceInfo(id, facts[i].query, facts[i].size, facts[i].value, NULL),
+                           "describe the device"));
+    FAR_TRY(far_opencl(clGetPlatformInfo(platform, CL_PLATFORM_NAME, sizeof platform_name, platform_name, NULL),
+                       "name the platform"));
+
+    snprintf(info->name, sizeof info->name, "%.*s", (int)sizeof info->name - 1, name);
+    snprintf(info->driver, sizeof info->driver, "%.*s", (int)sizeof info->driver - 1, driver);
+    snprintf(info->platform, sizeof info->platform, "%.*s", (int)sizeof info->platform - 1, platform_name);
+    info->max_work_group = max_work_group;
+    info->has_path[FAR_PATH_AUTO] = info->has_path[FAR_PATH_GENERIC] = true;
+    info->has_path[FAR_PATH_CPU] = (info->type & CL_DEVICE_TYPE_CPU) != 0;
+    info->has_path[FAR_PATH_HOPPER] = strstr(platform_name, "NVIDIA") && is_sm_90(id);
+    return FAR_OK;
+}
+
+far_status far_device_describe(cl_device_id device, far_device_info *info)
+{
+    FAR_REQUIRE(device && info, "%s is NULL", device ? "info" : "device");
+    far_device facts;
+    FAR_TRY(far_device_query(device, &facts));
+    *info = facts.info;
+    return FAR_OK;
+}
+
+far_status far_device_list(cl_device_id *devices, size_t capacity, size_t *count)
+{
+    FAR_REQUIRE(count && (devices || !capacity), "%s is NULL", count ? "devices" : "count");
+    *count = 0;
+
+    /* A platform without devices, or with a broken driver, must not hide the others. */
+    cl_platform_id platforms[MAX_PLATFORMS];
+    cl_uint platform_count = 0;
+    if (clGetPlatformIDs(MAX_PLATFORMS, platforms, &platform_count) != CL_SUCCESS)
+        platform_count = 0;
+    for (cl_uint p = 0; p < platform_count && p < MAX_PLATFORMS; p++) {
+        cl_device_id found[MAX_DEVICES];
+        cl_uint found_count = 0;
+        if (clGetDeviceIDs(platforms[p], CL_DEVICE_TYPE_ALL, MAX_DEVICES, found, &found_count) != CL_SUCCESS)
+            continue;
+        for (cl_uint d = 0; d < found_count && d < MAX_DEVICES; d++) {
+            cl_bool available = CL_FALSE;
+            clGetDeviceInfo(found[d], CL_DEVICE_AVAILABLE, sizeof available, &available, NULL);
+            if (available && (*count)++ < capacity)
+                devices[*count - 1] = found[d];
+        }
+    }
+    if (*count == 0)
+        return FAR_FAIL(FAR_NO_DEVICE, "OpenCL offers no device: install a GPU driver, or PoCL to run on the CPU");
+    return FAR_OK;
+}
+
+/* The class in the high half, so that it always decides first. */
+static uint64_t rank(const far_device *device)
+{
+    const uint64_t class = !(device->info.type & CL_DEVICE_TYPE_GPU) ? 1 : device->shares_host_memory ? 2 : 3;
+    return class << 32 | (uint64_t)device->info.compute_units * device->clock_mhz;
+}
+
+far_status far_device_best(cl_device_type types, cl_device_id *device)
+{
+    FAR_REQUIRE(device, "device is NULL");
+    cl_device_id all[MAX_DEVICES];
+    size_t count = 0;
+    FAR_TRY(far_device_list(all, MAX_DEVICES, &count));
+
+    uint64_t best = 0;
+    for (size_t i = 0; i < count && i < MAX_DEVICES; i++) {
+        far_device candidate;
+        if (far_device_query(all[i], &candidate) == FAR_OK && candidate.info.type & types && rank(&candidate) > best) {
+            best = rank(&candidate);
+            *device = all[i];
+        }
+    }
+    if (!best)
+        return FAR_FAIL(FAR_NO_DEVICE, "none of the %zu OpenCL devices has the type asked for", count);
+    return FAR_OK;
+}

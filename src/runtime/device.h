@@ -1,0 +1,17 @@
+/* What the library knows of a device. */
+#ifndef FAR_DEVICE_H
+#define FAR_DEVICE_H
+
+#include <farattn/device.h>
+
+typedef struct far_device {
+    cl_device_id id;
+    far_device_info info;
+    cl_uint clock_mhz;
+    cl_uint float_lanes; /* of the native vector unit */
+    cl_bool shares_host_memory;
+} far_device;
+
+far_status far_device_query(cl_device_id id, far_device *device);
+
+#endif

@@ -1,0 +1,30 @@
+/* A context's kernels, each built once and found again by a key. Refusals are remembered in the same list. */
+#ifndef FAR_KERNEL_H
+#define FAR_KERNEL_H
+
+#include "runtime/program.h"
+
+typedef struct far_kernel {
+    struct far_kernel *next;
+    cl_kernel handle; /* NULL if refused */
+    bool proven;      /* has computed a known answer */
+    const char *name;
+    size_t threads;
+    char description[128];
+    char refusal[FAR_MESSAGE_SIZE];
+    size_t key_size;
+    unsigned char key[];
+} far_kernel;
+
+far_kernel *far_kernel_find(const far_context *context, const void *key, size_t key_size);
+
+/* Builds and lists a kernel. One that the device cannot run is listed too, as refused. */
+far_status far_kernel_add(far_context *context, const void *key, size_t key_size, const far_recipe *recipe,
+                          far_kernel **kernel);
+
+/* Marks a kernel as refused, for the reason in the thread's message, and logs it. */
+void far_kernel_refuse(const far_context *context, far_kernel *kernel);
+
+void far_kernels_release(far_context *context);
+
+#endif

@@ -1,0 +1,37 @@
+/* One public call on its way to the queue: it holds the context's lock, and chains the call's commands by events. */
+#ifndef FAR_SUBMISSION_H
+#define FAR_SUBMISSION_H
+
+#include "runtime/kernel.h"
+
+typedef struct far_submission {
+    far_context *context;
+    cl_command_queue queue;
+    far_call call;
+    far_report report;
+    cl_event latest; /* of the latest command, where anything needs it */
+} far_submission;
+
+/* Locks the context. Unless it fails, end with far_submission_close(). `call` may be NULL. */
+far_status far_submission_open(far_submission *submission, far_context *context, const far_call *call);
+
+/* Hands the caller its event and report, or logs the failure; unlocks; returns the call's status. */
+far_status far_submission_close(far_submission *submission, far_status status);
+
+/* The call's one scratch buffer, of at least `bytes`. */
+far_status far_submission_scratch(far_submission *submission, uint64_t bytes, cl_mem *scratch);
+
+/* A kernel's arguments: buffers, any of them NULL, and then one struct. */
+typedef struct far_arguments {
+    const cl_mem *buffers;
+    cl_uint buffer_count;
+    const void *value;
+    size_t value_size;
+} far_arguments;
+
+/* Enqueues a kernel after the call's earlier ones, or only counts it if the call is being prepared. If the device
+ * refuses to run it, it is marked so and the status is FAR_UNSUPPORTED. */
+far_status far_submission_launch(far_submission *submission, far_kernel *kernel, size_t groups,
+                                 const far_arguments *arguments);
+
+#endif
