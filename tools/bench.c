@@ -1,0 +1,174 @@
+#include "attention_options.h"
+#include "catalogue.h"
+#include "commands.h"
+
+#include <getopt.h>
+#include <inttypes.h>
+
+enum {
+    TOUR_MS = 60 * 1000, /* for the whole catalogue, when no workload is named */
+    TOUR_SHARES = 8,     /* a workload may take an eighth of the time that is left, so the last ones get their turn */
+};
+
+typedef struct bench {
+    bool list, json;
+    far_type type;
+    bool is_custom;
+    workload custom;
+    char **names; /* ends with NULL */
+    runner on;
+    outcome verdict; /* a wrong result fails the command, but not the workloads after it */
+} bench;
+
+static const option_spec bench_options[] = {
+    {"list", NULL, parse_flag, offsetof(bench, list), "show the workloads and run none"},
+    {"json", NULL, parse_flag, offsetof(bench, json), "print one object a line"},
+    {"dtype", "f32|f16|bf16", parse_type, offsetof(bench, type), "in place of the workload's type (f16 for your own)"},
+    {0},
+};
+
+static const option_spec shape_options[] = {
+    {"batch", "N", parse_positive, offsetof(workload_shape, batch), "default 1"},
+    {"heads", "N", parse_positive, offsetof(workload_shape, heads), "default 32"},
+    {"kv-heads", "N", parse_positive, offsetof(workload_shape, kv_heads), "default --heads"},
+    {"queries", "N", parse_positive, offsetof(workload_shape, queries), "default --keys"},
+    {"keys", "N", parse_positive, offsetof(workload_shape, keys), "default --queries, or 4096"},
+    {"dim", "N", parse_positive, offsetof(workload_shape, dim), "of Q and K; default 128"},
+    {"v-dim", "N", parse_positive, offsetof(workload_shape, v_dim), "default --dim"},
+    {0},
+};
+
+static void fill_default_shape(workload_shape *shape)
+{
+    if (!shape->kv_heads)
+        shape->kv_heads = shape->heads;
+    if (!shape->keys)
+        shape->keys = shape->queries ? shape->queries : 4096;
+    if (!shape->queries)
+        shape->queries = shape->keys;
+}
+
+static bool paths_clash(const bench *self, const workload *entry)
+{
+    const far_path forced = self->on.settings.path;
+    return forced != FAR_PATH_AUTO && entry->path != FAR_PATH_AUTO && forced != entry->path;
+}
+
+static outcome check_request(const bench *self)
+{
+    if (self->is_custom && *self->names)
+        return REFUSE("%s has its own shape and pattern: name workloads or describe one, not both", *self->names);
+    for (char **name = self->names; *name; name++) {
+        const workload *entry = catalogue_find(*name);
+        if (!entry)
+            return REFUSE("unknown workload '%s'; `farattn bench --list` shows them", *name);
+        if (paths_clash(self, entry))
+            return REFUSE("%s runs on the %s path, which --path rules out", *name, far_path_name(entry->path));
+    }
+    return attention_options_agree(&self->custom.options);
+}
+
+static workload with_chosen_type(const bench *self, workload entry)
+{
+    if (self->type != FAR_NO_TYPE)
+        entry.type = self->type;
+    return entry;
+}
+
+static bool fits_memory(const workload *entry, const runner *on)
+{
+    const job_size size = job_measure_size(workload_describe(entry));
+    const double needed = size.bytes + (double)careful_timing_bytes(on);
+    if (needed <= (double)on->device.memory_bytes && size.largest_buffer <= (double)on->device.max_buffer_bytes)
+        return true;
+    notify("skipped %s: it needs %.0f bytes, %.0f in one buffer; the device has %" PRIu64 " and allows %" PRIu64,
+           entry->name, needed, size.largest_buffer, on->device.memory_bytes, on->device.max_buffer_bytes);
+    return false;
+}
+
+static outcome measure_and_print(bench *self, const workload *entry)
+{
+    measurement result;
+    TRY(workload_measure(entry, &self->on, time_carefully, &result));
+    if (self->json)
+        TRY(print_json(&result));
+    else
+        print_table_row(&result);
+    if (require_accuracy(&result) != DONE)
+        self->verdict = FAILED;
+    return DONE;
+}
+
+static outcome run_requested(bench *self, const workload *requested)
+{
+    const workload entry = with_chosen_type(self, *requested);
+    return fits_memory(&entry, &self->on) ? measure_and_print(self, &entry) : DONE;
+}
+
+static outcome tour_catalogue(bench *self)
+{
+    const double deadline = wall_clock_ms() + TOUR_MS;
+    for (const workload *listed = catalogue; listed->name; listed++) {
+        const workload entry = with_chosen_type(self, *listed);
+        if (paths_clash(self, &entry) || !fits_memory(&entry, &self->on))
+            continue;
+        double ms = 0;
+        TRY(workload_estimate(&entry, &self->on, &ms));
+        if (careful_timing_ms(ms) <= (deadline - wall_clock_ms()) / TOUR_SHARES)
+            TRY(measure_and_print(self, &entry));
+        else
+            notify("skipped %s: about %.0f s here; name it to run it", entry.name, careful_timing_ms(ms) / 1e3);
+    }
+    return DONE;
+}
+
+static outcome run_workloads(bench *self)
+{
+    TRY(runner_open(&self->on));
+    if (!self->json)
+        print_table_heading(&self->on);
+    if (self->is_custom)
+        TRY(run_requested(self, &self->custom));
+    else if (!*self->names)
+        TRY(tour_catalogue(self));
+    for (char **name = self->names; *name; name++)
+        TRY(run_requested(self, catalogue_find(*name)));
+    return self->verdict;
+}
+
+static outcome bench_main(int argc, char **argv)
+{
+    bench self = {.custom = {"custom", {.batch = 1, .heads = 32, .dim = 128}, FAR_F16}};
+    const option_group groups[] = {
+        {"Options", bench_options, &self},
+        {"Your own shape", shape_options, &self.custom.shape, &self.is_custom},
+        {"Its pattern", attention_options, &self.custom.options, &self.is_custom},
+        {"Device", runner_options, &self.on.settings},
+        {0},
+    };
+    TRY(parse_options(&bench_command, groups, argc, argv));
+    if (self.list) {
+        if (argc > 2)
+            return REFUSE("--list takes no other arguments");
+        catalogue_print();
+        return DONE;
+    }
+    self.names = argv + optind;
+    fill_default_shape(&self.custom.shape);
+    TRY(check_request(&self));
+
+    const outcome result = run_workloads(&self);
+    runner_close(&self.on);
+    return result;
+}
+
+const command bench_command = {
+    .name = "bench",
+    .summary = "Times workloads on random inputs, and checks sampled rows against float64.",
+    .usage = "bench [WORKLOAD...] [OPTION...]",
+    .examples = "  farattn bench                                 what fits the device in about a minute\n"
+                "  farattn bench causal-16k --dtype bf16 --json\n"
+                "  farattn bench --heads 16 --kv-heads 4 --keys 8192 --dim 64 --causal\n",
+    .takes_operands = true,
+    .main = bench_main,
+};

@@ -1,0 +1,63 @@
+#include "catalogue.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+/* clang-format off */
+const workload catalogue[] = {
+    /*                   batch heads kv  queries  keys    dim */
+    {"causal-1k",        {16,  32,   32, 1024,    1024,   128}, FAR_F16,  {.causal = true}},
+    {"causal-4k",        {1,   32,   32, 4096,    4096,   128}, FAR_F16,  {.causal = true}},
+    {"causal-16k",       {1,   32,   32, 16384,   16384,  128}, FAR_F16,  {.causal = true}},
+    {"causal-128k",      {1,   32,   8,  131072,  131072, 128}, FAR_F16,  {.causal = true}},
+    {"full-16k",         {1,   32,   32, 16384,   16384,  128}, FAR_F16},
+    {"causal-16k-d64",   {1,   32,   32, 16384,   16384,  64},  FAR_F16,  {.causal = true}},
+    {"causal-16k-d256",  {1,   16,   16, 16384,   16384,  256}, FAR_F16,  {.causal = true}},
+    {"streaming-128k",   {1,   32,   32, 131072,  131072, 128}, FAR_F16,  {.sinks = 128, .window = FAR_SET(3968)}},
+    {"scores-16k",       {1,   32,   32, 16384,   16384,  128}, FAR_F16,  {.window = FAR_SET(4096)}, WITH_SCORES},
+    {"generic-4k",       {1,   32,   32, 4096,    4096,   128}, FAR_F16,  .path = FAR_PATH_GENERIC},
+    {"decode-8k",        {1,   32,   8,  1,       8192,   128}, FAR_F16},
+    {"decode-128k",      {1,   32,   8,  1,       131072, 128}, FAR_F16},
+    {"decode-b32",       {32,  32,   8,  1,       8192,   128}, FAR_F16},
+    {"cpu-f32",          {1,   8,    8,  4096,    4096,   128}, FAR_F32,  {.causal = true}},
+    {"cpu-f16",          {1,   8,    8,  4096,    4096,   128}, FAR_F16,  {.causal = true}},
+    {"cpu-bf16",         {1,   8,    8,  4096,    4096,   128}, FAR_BF16, {.causal = true}},
+    {0},
+};
+/* clang-format on */
+
+const workload *catalogue_find(const char *name)
+{
+    for (const workload *entry = catalogue; entry->name; entry++)
+        if (strcmp(entry->name, name) == 0)
+            return entry;
+    return NULL;
+}
+
+static void print_pattern(const workload *entry)
+{
+    if (entry->options.window.set)
+        printf("window %" PRId64, entry->options.window.value);
+    else
+        fputs(entry->options.causal ? "causal" : "full", stdout);
+    if (entry->options.sinks)
+        printf(", %" PRId64 " sinks", entry->options.sinks);
+    if (entry->method == WITH_SCORES)
+        printf(", key scores");
+    if (entry->path != FAR_PATH_AUTO)
+        printf(", on the %s path", far_path_name(entry->path));
+}
+
+void catalogue_print(void)
+{
+    printf("%-18s%-5s%6s%7s%10s%9s%9s%5s  %s\n", "workload", "type", "batch", "heads", "kv heads", "queries", "keys",
+           "dim", "pattern");
+    for (const workload *entry = catalogue; entry->name; entry++) {
+        const workload_shape *s = &entry->shape;
+        printf("%-18s%-5s%6" PRId64 "%7" PRId64 "%10" PRId64 "%9" PRId64 "%9" PRId64 "%5" PRId64 "  ", entry->name,
+               far_type_name(entry->type), s->batch, s->heads, s->kv_heads, s->queries, s->keys, s->dim);
+        print_pattern(entry);
+        putchar('\n');
+    }
+}

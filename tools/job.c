@@ -1,0 +1,134 @@
+#include "job.h"
+
+#include <math.h>
+
+enum { JOB_TENSORS = 12 };
+
+typedef struct tensor_list {
+    far_tensor *items[JOB_TENSORS];
+} tensor_list;
+
+static tensor_list tensors_of(job *self)
+{
+    far_attention *a = &self->attention;
+    far_state *s = self->states;
+    return (tensor_list){
+        {&a->q, &a->k, &a->v, &a->out, &a->lse, &self->scores, &s[0].m, &s[0].l, &s[0].o, &s[1].m, &s[1].l, &s[1].o}};
+}
+
+static far_tensor per_query_head(const far_attention *a, far_type type, int64_t tokens, int64_t dim)
+{
+    return (far_tensor){.type = type, .shape = {a->q.shape[FAR_BATCH], a->q.shape[FAR_HEADS], tokens, dim}};
+}
+
+job job_describe(job_method method, const far_attention *attention, bool with_lse)
+{
+    const int64_t queries = attention->q.shape[FAR_TOKENS], v_dim = attention->v.shape[FAR_DIM];
+    const far_tensor per_row = per_query_head(attention, FAR_F32, queries, 1);
+    const far_state state = {.m = per_row, .l = per_row, .o = per_query_head(attention, FAR_F32, queries, v_dim)};
+
+    job self = {.method = method, .attention = *attention};
+    self.attention.out = per_query_head(attention, attention->q.type, queries, v_dim);
+    if (with_lse)
+        self.attention.lse = per_row;
+    if (method != ONE_CALL)
+        self.states[0] = state;
+    if (method == MERGED_STAGES)
+        self.states[1] = state;
+    if (method == WITH_SCORES)
+        self.scores = per_query_head(attention, FAR_F32, attention->k.shape[FAR_TOKENS], 1);
+    return self;
+}
+
+job_size job_measure_size(job described)
+{
+    const tensor_list tensors = tensors_of(&described);
+    job_size size = {0};
+    for (int i = 0; i < JOB_TENSORS; i++) {
+        double bytes = (double)far_type_size(tensors.items[i]->type);
+        for (int axis = 0; axis < FAR_AXES; axis++)
+            bytes *= (double)tensors.items[i]->shape[axis];
+        size.bytes += bytes;
+        size.largest_buffer = fmax(size.largest_buffer, bytes);
+    }
+    return size;
+}
+
+static double value_or(far_optional_int option, double otherwise)
+{
+    return option.set ? (double)option.value : otherwise;
+}
+
+double job_pairs(const job *self)
+{
+    const far_attention *a = &self->attention;
+    const double keys = (double)a->k.shape[FAR_TOKENS];
+    const double offset = value_or(a->q_offset, keys - (double)a->q.shape[FAR_TOKENS]);
+    const double behind = fmin(value_or(a->window_left, HUGE_VAL), value_or(a->window, HUGE_VAL) - 1);
+    const double ahead = a->causal || a->window.set ? 0 : value_or(a->window_right, HUGE_VAL);
+
+    double pairs = 0;
+    for (int64_t query = 0; query < a->q.shape[FAR_TOKENS]; query++) {
+        const double position = (double)query + offset;
+        const double end = fmax(0, fmin(keys, position + ahead + 1));
+        const double hidden = fmax(0, fmin(end, position - behind) - (double)a->sinks);
+        pairs += end - hidden;
+    }
+    return pairs * (double)a->q.shape[FAR_BATCH] * (double)a->q.shape[FAR_HEADS];
+}
+
+outcome job_allocate(job *self, const runner *on)
+{
+    const tensor_list tensors = tensors_of(self);
+    for (int i = 0; i < JOB_TENSORS; i++) {
+        const far_tensor described = *tensors.items[i];
+        if (described.type != FAR_NO_TYPE)
+            TRY(from_library(far_tensor_alloc(on->context, described.type, described.shape, tensors.items[i])));
+    }
+    return DONE;
+}
+
+void job_free(job *self)
+{
+    const tensor_list tensors = tensors_of(self);
+    for (int i = 0; i < JOB_TENSORS; i++)
+        far_tensor_free(tensors.items[i]);
+}
+
+static outcome enqueue_stage(job *self, far_context *context, far_state *state, const far_attention *stage)
+{
+    TRY(from_library(far_stages_begin(context, state, NULL)));
+    return from_library(far_stages_append(context, state, stage, &(far_call){.report = &self->report}));
+}
+
+static outcome enqueue_with_scores(job *self, far_context *context)
+{
+    TRY(enqueue_stage(self, context, &self->states[0], &self->attention));
+    return from_library(far_stages_scores(context, &self->states[0], &self->attention, &self->scores, NULL));
+}
+
+static outcome enqueue_merged_stages(job *self, far_context *context)
+{
+    const far_attention *whole = &self->attention;
+    /* Any width gives the same result; a third of the keys leaves both stages a like share of the pairs. */
+    far_attention stage = {.q = whole->q, .k = whole->k, .v = whole->v};
+    stage.window = (far_optional_int)FAR_SET(1 + whole->k.shape[FAR_TOKENS] / 3);
+    TRY(enqueue_stage(self, context, &self->states[0], &stage));
+    stage.complement = true;
+    TRY(enqueue_stage(self, context, &self->states[1], &stage));
+    TRY(from_library(far_stages_merge(context, &self->states[0], &self->states[1], NULL)));
+    return from_library(far_stages_finish(context, &self->states[0], &whole->out, NULL, NULL));
+}
+
+outcome job_enqueue(job *self, const runner *on)
+{
+    switch (self->method) {
+    case WITH_SCORES:
+        return enqueue_with_scores(self, on->context);
+    case MERGED_STAGES:
+        return enqueue_merged_stages(self, on->context);
+    case ONE_CALL:
+        break;
+    }
+    return from_library(far_attend(on->context, &self->attention, &(far_call){.report = &self->report}));
+}

@@ -1,0 +1,42 @@
+/* A job is one attention problem on the device: its tensors, and the library calls that solve it. */
+#ifndef JOB_H
+#define JOB_H
+
+#include "runner.h"
+
+#include <farattn/stages.h>
+
+typedef enum job_method {
+    ONE_CALL,      /* far_attend() */
+    WITH_SCORES,   /* one stage of a window, then its key scores */
+    MERGED_STAGES, /* causal attention as a window and its complement, in two states that are merged */
+} job_method;
+
+/* Tensors are described first, by type and shape, so that a job can be sized before it is allocated. */
+typedef struct job {
+    job_method method;
+    far_attention attention;
+    far_state states[2];
+    far_tensor scores;
+    far_report report; /* of the attention call */
+} job;
+
+typedef struct job_size {
+    double bytes, largest_buffer;
+} job_size;
+
+/* Describes the output, of Q's type, and whatever else the method needs beside the attention's Q, K and V. */
+job job_describe(job_method method, const far_attention *attention, bool with_lse);
+
+job_size job_measure_size(job described);
+
+/* The (query, key) pairs that are attended, over all heads. */
+double job_pairs(const job *self);
+
+/* Free the job whatever the outcome. */
+outcome job_allocate(job *self, const runner *on);
+void job_free(job *self);
+
+outcome job_enqueue(job *self, const runner *on);
+
+#endif

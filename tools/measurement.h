@@ -1,0 +1,28 @@
+/* A job's speed and error, as a table row or a JSON object. */
+#ifndef MEASUREMENT_H
+#define MEASUREMENT_H
+
+#include "timing.h"
+
+typedef struct measurement {
+    const char *name, *device;
+    far_type type;
+    far_report report;
+    double ms;
+    double tflops;   /* counting attended pairs only */
+    double gb_per_s; /* of keys and values read */
+    bool decode;     /* memory sets the pace, so GB/s is the figure that matters */
+    double error, bound;
+} measurement;
+
+/* Runs the job, and leaves its results in its tensors. */
+outcome measure(const char *name, job *work, runner *on, job_timer *timer, measurement *result);
+
+/* Fails, with a message, if the error passes the bound, which holds for unit normal inputs. */
+outcome require_accuracy(const measurement *self);
+
+void print_table_heading(const runner *on);
+void print_table_row(const measurement *self);
+outcome print_json(const measurement *self);
+
+#endif

@@ -1,0 +1,109 @@
+#include "runner.h"
+
+#include "devices.h"
+
+static outcome parse_path(const char *name, const char *text, void *field)
+{
+    const char *names[FAR_PATH_COUNT];
+    for (far_path path = FAR_PATH_AUTO; path < FAR_PATH_COUNT; path++)
+        names[path] = far_path_name(path);
+
+    int choice = 0;
+    TRY(parse_choice(name, text, names, FAR_PATH_COUNT, &choice));
+    *(far_path *)field = (far_path)choice;
+    return DONE;
+}
+
+const option_spec runner_options[] = {
+    {"device", "gpu|cpu|INDEX|NAME", parse_text, offsetof(runner_settings, device),
+     "as in `farattn devices`; part of a name will do (default the best)"},
+    {"path", "NAME", parse_path, offsetof(runner_settings, path),
+     "force one of the device's paths (default the fastest)"},
+    {"cache", "FOLDER", parse_text, offsetof(runner_settings, cache_folder), "keep compiled kernels between runs"},
+    {"verbose", NULL, parse_flag, offsetof(runner_settings, verbose), "log kernel builds and compiler output"},
+    {0},
+};
+
+/* Errors are left out: they are printed where their status arrives. */
+static void print_log(void *user, far_log_level level, const char *message)
+{
+    const runner *self = user;
+    if (level == FAR_LOG_WARNING)
+        notify("warning: %s", message);
+    else if (level != FAR_LOG_ERROR && self->settings.verbose)
+        notify("%s", message);
+}
+
+static void replace_event(cl_event *held, cl_event event)
+{
+    if (event)
+        clRetainEvent(event);
+    if (*held)
+        clReleaseEvent(*held);
+    *held = event;
+}
+
+static void record_launch(void *user, const far_launch *launch)
+{
+    launch_span *span = ((runner *)user)->recording;
+    if (!span)
+        return;
+    if (!span->first)
+        replace_event(&span->first, launch->event);
+    replace_event(&span->last, launch->event);
+}
+
+void launch_span_release(launch_span *span)
+{
+    replace_event(&span->first, NULL);
+    replace_event(&span->last, NULL);
+}
+
+static outcome replace_context(runner *self, far_context_options options)
+{
+    options.cache_folder = self->settings.cache_folder;
+    options.log = print_log;
+    options.on_launch = record_launch;
+    options.user = self;
+
+    far_context *context = NULL;
+    TRY(from_library(far_context_create(&options, &context)));
+    far_context_destroy(&self->context);
+    self->context = context;
+    self->queue = far_context_queue(context);
+    self->path = options.path;
+    return DONE;
+}
+
+outcome runner_open(runner *self)
+{
+    cl_device_id device = NULL;
+    TRY(choose_device(self->settings.device, &device));
+    TRY(from_library(far_device_describe(device, &self->device)));
+    return replace_context(self,
+                           (far_context_options){.device = device, .profiling = true, .path = self->settings.path});
+}
+
+outcome runner_force_path(runner *self, far_path path)
+{
+    return path == self->path ? DONE : replace_context(self, (far_context_options){.queue = self->queue, .path = path});
+}
+
+outcome runner_overwrite(const runner *self, cl_mem buffer, size_t bytes)
+{
+    /* Drivers fill fastest in whole words. */
+    const cl_uint ones = CL_UINT_MAX;
+    const size_t width = bytes % sizeof ones == 0 ? sizeof ones : sizeof(cl_ushort);
+    return from_opencl(clEnqueueFillBuffer(self->queue, buffer, &ones, width, 0, bytes, 0, NULL, NULL),
+                       "filling a buffer");
+}
+
+void runner_close(runner *self)
+{
+    /* A driver that is still working when the process exits may crash. */
+    if (self->queue)
+        clFinish(self->queue);
+    if (self->fill_normal)
+        clReleaseKernel(self->fill_normal);
+    far_context_destroy(&self->context);
+}

@@ -1,0 +1,121 @@
+#include "timing.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <time.h>
+
+enum {
+    FLUSH_BYTES = 256 << 20, /* several times any last-level cache */
+    PILOT_RUNS = 5,          /* these three are do_bench()'s */
+    WARM_UP_MS = 25,
+    TIMED_MS = 200,
+    PILOT_LIMIT_MS = 2000, /* by then the clocks have settled, so a slow job needs fewer pilot runs */
+    MAX_RUNS = 4096,       /* bounds the events held at once */
+};
+
+typedef struct series {
+    job *work;
+    runner *on;
+    cl_mem flush; /* optional: overwritten before each run */
+} series;
+
+double wall_clock_ms(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6;
+}
+
+static outcome span_ms(const launch_span *span, double *ms)
+{
+    cl_ulong start = 0, end = 0;
+    if (span->first) {
+        TRY(from_opencl(clGetEventProfilingInfo(span->first, CL_PROFILING_COMMAND_START, sizeof start, &start, NULL),
+                        "reading a kernel's start time"));
+        TRY(from_opencl(clGetEventProfilingInfo(span->last, CL_PROFILING_COMMAND_END, sizeof end, &end, NULL),
+                        "reading a kernel's end time"));
+    }
+    *ms = (double)(end - start) / 1e6;
+    return DONE;
+}
+
+static int by_value(const void *left, const void *right)
+{
+    const double a = *(const double *)left, b = *(const double *)right;
+    return (a > b) - (a < b);
+}
+
+/* Nothing waits until all runs are enqueued, so the device never idles inside one for want of the host. */
+static outcome run_back_to_back(const series *self, int runs, launch_span *spans, double *median_ms)
+{
+    for (int run = 0; run < runs; run++) {
+        if (self->flush)
+            TRY(runner_overwrite(self->on, self->flush, careful_timing_bytes(self->on)));
+        self->on->recording = &spans[run];
+        TRY(job_enqueue(self->work, self->on));
+    }
+    TRY(from_library(far_finish(self->on->context)));
+
+    double times[MAX_RUNS];
+    for (int run = 0; run < runs; run++)
+        TRY(span_ms(&spans[run], &times[run]));
+    qsort(times, (size_t)runs, sizeof times[0], by_value);
+    *median_ms = (times[(runs - 1) / 2] + times[runs / 2]) / 2;
+    return DONE;
+}
+
+static outcome time_runs(const series *self, int runs, double *median_ms)
+{
+    launch_span spans[MAX_RUNS] = {0};
+    const outcome result = run_back_to_back(self, runs, spans, median_ms);
+    self->on->recording = NULL;
+    for (int run = 0; run < runs; run++)
+        launch_span_release(&spans[run]);
+    return result;
+}
+
+outcome time_quickly(job *work, runner *on, double *ms)
+{
+    const series plain = {work, on};
+    TRY(time_runs(&plain, 1, ms));
+    return time_runs(&plain, 1, ms);
+}
+
+static int runs_within(double budget_ms, double ms, int most) { return (int)fmax(1, fmin(budget_ms / ms, most)); }
+
+static outcome warm_up_and_time(const series *flushed, double *ms)
+{
+    TRY(time_runs(flushed, 1, ms));
+
+    /* The period of a run includes its flush. */
+    const int pilot_runs = runs_within(PILOT_LIMIT_MS, *ms, PILOT_RUNS);
+    const double start = wall_clock_ms();
+    TRY(time_runs(flushed, pilot_runs, ms));
+    const double period = (wall_clock_ms() - start) / pilot_runs;
+
+    /* The warm-up is not awaited, so the host starts the timed runs well ahead of the device. */
+    for (int run = runs_within(WARM_UP_MS, period, MAX_RUNS); run > 0; run--)
+        TRY(job_enqueue(flushed->work, flushed->on));
+    return time_runs(flushed, runs_within(TIMED_MS, period, MAX_RUNS), ms);
+}
+
+outcome time_carefully(job *work, runner *on, double *ms)
+{
+    cl_int error = CL_SUCCESS;
+    cl_mem flush =
+        clCreateBuffer(far_context_opencl(on->context), CL_MEM_READ_WRITE, careful_timing_bytes(on), NULL, &error);
+    TRY(from_opencl(error, "allocating the buffer that empties the caches"));
+    const outcome result = warm_up_and_time(&(series){work, on, flush}, ms);
+    clReleaseMemObject(flush);
+    return result;
+}
+
+uint64_t careful_timing_bytes(const runner *on)
+{
+    return on->device.max_buffer_bytes < FLUSH_BYTES ? on->device.max_buffer_bytes : FLUSH_BYTES;
+}
+
+double careful_timing_ms(double ms)
+{
+    return ms * (1 + runs_within(PILOT_LIMIT_MS, ms, PILOT_RUNS)) + fmax(ms, WARM_UP_MS) + fmax(ms, TIMED_MS);
+}

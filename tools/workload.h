@@ -1,0 +1,28 @@
+/* A workload is the recipe for a job on unit normal inputs. */
+#ifndef WORKLOAD_H
+#define WORKLOAD_H
+
+#include "measurement.h"
+
+typedef struct workload_shape {
+    int64_t batch, heads, kv_heads, queries, keys, dim;
+    int64_t v_dim; /* 0 for `dim` */
+} workload_shape;
+
+typedef struct workload {
+    const char *name; /* NULL ends a table */
+    workload_shape shape;
+    far_type type;
+    far_attention options; /* without tensors */
+    job_method method;
+    far_path path; /* forced, unless FAR_PATH_AUTO */
+} workload;
+
+job workload_describe(const workload *self);
+
+outcome workload_measure(const workload *self, runner *on, job_timer *timer, measurement *result);
+
+/* About how long one run takes, found in a fraction of a second by running it on fewer tokens. */
+outcome workload_estimate(const workload *self, runner *on, double *ms);
+
+#endif
