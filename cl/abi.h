@@ -2,7 +2,7 @@
 #ifndef FAR_ABI_H
 #define FAR_ABI_H
 
-#ifdef __OPENCL_VERSION__
+#if defined(__OPENCL_VERSION__) || defined(__OPENCL_C_VERSION__)
 typedef long far_long;
 enum { FAR_F32 = 1, FAR_F16, FAR_BF16 }; /* far_type */
 #else

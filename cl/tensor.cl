@@ -57,7 +57,7 @@ INLINE bool is_one_access(const tensor *t, int column)
 }
 
 /* Compilers for GPUs split vloadn and vstoren into scalar accesses, so aligned rows go through vector pointers. */
-INLINE bool is_vector_aligned(const tensor *t) { return t->format.layout == FAR_ALIGNED && sizeof(chunk) <= 16; }
+INLINE bool is_vector_aligned(const tensor *t) { return CHUNK <= 4 && t->format.layout == FAR_ALIGNED; }
 
 /* `column` is a multiple of CHUNK. Columns past the row's width read as zero. */
 INLINE chunk load_chunk(const tensor *t, global const uchar *row, int column)

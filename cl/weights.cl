@@ -44,9 +44,10 @@ INLINE void weights_store(tile *t, weights *w, const job *j, const block *b)
 {
     share_sums(t, w->sums);
     FOR_ROWS (r)
-        for (int lane = 0; lane < LANES; lane++) {
-            const place p = place_of(j, b, LANE(own_row(r), lane));
+        FOR_UNROLLED (lane, LANES) {
+            const lanes_int rows = own_row(r);
+            const place p = place_of(j, b, ((const int *)&rows)[lane]);
             if (p.live && leads_row())
-                *scalar_at(&j->out, b->batch, p.head, p.token) = LANE(w->sums[r], lane);
+                *scalar_at(&j->out, b->batch, p.head, p.token) = ((const float *)&w->sums[r])[lane];
         }
 }

@@ -11,7 +11,7 @@
 FAR_PRINTF(1) void far_set_message(const char *format, ...);
 
 /* Sets the message and evaluates to the status. */
-#define FAR_FAIL(status, ...) (far_set_message(__VA_ARGS__), (status))
+#define FAR_FAIL(status, ...) (far_set_message(__VA_ARGS__), (far_status)(status))
 
 void far_set_opencl_message(cl_int code, const char *action);
 

@@ -5,8 +5,9 @@
 
 #include <stdlib.h>
 
-/* No fast-math options: they let the compiler assume that there are no infinities, and masks are made of them. */
-static const char build_options[] = "-cl-std=CL1.2";
+/* No fast-math options: they let the compiler assume that there are no infinities, and masks are made of them.
+ * No warnings, which some drivers print to the app's standard error. */
+static const char build_options[] = "-cl-std=CL1.2 -w";
 
 static void log_compiler_output(const far_context *context, cl_program program)
 {

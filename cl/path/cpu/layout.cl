@@ -3,12 +3,6 @@
 
 #define CHUNK 16
 #define LANES 16
-#define LANE(x, lane) \
-    (((union { \
-         __typeof__(x) all; \
-         __typeof__((x).s0) each[LANES]; \
-     }){x}) \
-         .each[lane])
 #define OWN_ROWS (BLOCK_ROWS / LANES)
 #define OWN_KEYS TILE_KEYS
 #define FOR_KEYS(k) FOR_ROLLED (k, OWN_KEYS)

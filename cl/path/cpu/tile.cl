@@ -30,7 +30,7 @@ INLINE void tile_begin(tile *t, const job *j, const block *b)
         FOR_ROLLED (c, DIVIDE_UP(DIM, CHUNK)) {
             const chunk x = load_query(j, b, row, c * CHUNK);
             FOR_UNROLLED (i, CHUNK)
-                ((float *)t->q[c * CHUNK + i])[row] = LANE(x, i);
+                ((float *)t->q[c * CHUNK + i])[row] = ((const float *)&x)[i];
         }
     FOR_ROLLED (column, ROUND_UP(V_DIM, CHUNK))
         FOR_ROWS (r)

@@ -6,7 +6,6 @@
 
 #define CHUNK 4
 #define LANES 1
-#define LANE(x, lane) (x)
 #define OWN_ROWS (BLOCK_ROWS / DOWN)
 #define OWN_KEYS (TILE_KEYS / ACROSS)
 #define OWN_CHUNKS DIVIDE_UP(V_DIM, ACROSS *CHUNK) /* of a row of o */

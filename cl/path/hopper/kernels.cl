@@ -26,6 +26,7 @@ KERNEL ENTRY(JOB_ARGUMENTS)
             produce(&memory, &j);
     } else {
         PTX(SM_90A("setmaxnreg.inc.sync.aligned.u32 " QUOTE(CONSUMER_REGISTERS) ";"));
-        consume(&(consumer){.ring = &memory, .index = warpgroup - 1}, &j);
+        consumer c = {.ring = &memory, .index = warpgroup - 1};
+        consume(&c, &j);
     }
 }

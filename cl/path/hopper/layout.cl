@@ -4,7 +4,6 @@
 
 #define CHUNK 4
 #define LANES 1
-#define LANE(x, lane) (x)
 #define OWN_ROWS 2
 #define OWN_KEYS (TILE_KEYS / 4)
 #define OWN_COLUMNS (PADDED_V_DIM / 4)

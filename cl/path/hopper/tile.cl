@@ -37,9 +37,9 @@ INLINE void convert_queries(tile *t, local uchar *q, uint consumer, const job *j
     named_wait(OWN_BARRIER(consumer), WARPGROUP); /* all warps have finished with the previous Q */
     FOR_ROWS (r) {
         const int exponent = clamp((as_int(top[r]) >> 23) - 127, -MAX_Q_EXPONENT, MAX_Q_EXPONENT);
-        t->scale[r] *= as_float(127 + exponent << 23);
+        t->scale[r] *= as_float((127 + exponent) << 23);
         FOR_ROLLED (step, DIVIDE_UP(DIM, STEP)) {
-            const float4 x = load_query(j, b, own_row(r), step * STEP + first) * as_float(127 - exponent << 23);
+            const float4 x = load_query(j, b, own_row(r), step * STEP + first) * as_float((127 - exponent) << 23);
             *(local ushort4 *)(q + swizzled(own_row(r), step * STEP + first, Q_PANEL_BYTES)) =
                 narrow(x, j->k.format.type);
         }
