@@ -280,7 +280,7 @@ START_TEST(bad_transfers_and_allocations)
     far_state state = {0};
     expect_invalid(far_tensor_alloc(CONTEXT, FAR_NO_TYPE, SHAPE(1, 1, 1, 1), &made), "type");
     expect_invalid(far_tensor_alloc(CONTEXT, FAR_F16, SHAPE(1, -1, 1, 1), &made), "shape");
-    expect_invalid(far_tensor_alloc(CONTEXT, FAR_F16, SHAPE(INT64_MAX, INT64_MAX, 2, 2), &made), "shape");
+    expect_refusal(far_tensor_alloc(CONTEXT, FAR_F16, SHAPE(INT64_MAX, 2, 2, 2), &made), FAR_OUT_OF_MEMORY, "bytes");
     expect_refusal(far_tensor_alloc(CONTEXT, FAR_F32, SHAPE(1, 1, 1 << 29, 512), &made), FAR_OUT_OF_MEMORY, "bytes");
     expect_invalid(far_state_alloc(CONTEXT, SHAPE(1, -1, 1, 1), &state), "shape");
     ck_assert(made.buffer == NULL && state.m.buffer == NULL && state.o.buffer == NULL);

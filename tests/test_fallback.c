@@ -75,7 +75,7 @@ START_TEST(every_rung_gives_the_same_result)
         shim_inject((shim_fault){SHIM_LAUNCH, CL_OUT_OF_RESOURCES, .times = 1});
         status = far_attend(context, &probe.call, NULL);
     }
-    expect_refusal(status, FAR_UNSUPPORTED, far_path_name(path));
+    expect_refusal(status, FAR_UNSUPPORTED, "CL_OUT_OF_RESOURCES");
 }
 END_TEST
 
@@ -134,7 +134,7 @@ START_TEST(key_scores_step_down_too)
     expect_ok(
         far_stages_scores(context, &state, &p.call, &scores.tensor, &(far_call){.prepare = true, .report = &usual}));
 
-    shim_inject((shim_fault){SHIM_LAUNCH, CL_OUT_OF_RESOURCES, .times = 1});
+    shim_inject((shim_fault){SHIM_LAUNCH, CL_OUT_OF_RESOURCES, .times = 1, .after = usual.launches - 1});
     expect_ok(far_stages_scores(context, &state, &p.call, &scores.tensor, &(far_call){.report = &fallen}));
     ck_assert(!same_kernel(fallen, usual));
     expect_scores("fallen", &p, 1, 0, &scores);

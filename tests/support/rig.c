@@ -4,6 +4,7 @@
 #include "settings.h"
 
 #include <stdio.h>
+#include <string.h>
 
 test_rig rig;
 
@@ -13,11 +14,13 @@ static void destroy_context(void *resource)
     far_context_destroy(&context);
 }
 
-static void print_warning(void *user, far_log_level level, const char *message)
+static void print_trouble(void *user, far_log_level level, const char *message)
 {
     (void)user;
     if (level == FAR_LOG_WARNING)
         printf("warning: %s\n", message);
+    if (level == FAR_LOG_DEBUG && strstr(message, "error"))
+        printf("compiler: %s\n", message);
 }
 
 static far_status open_shared_context(far_path path)
@@ -27,7 +30,7 @@ static far_status open_shared_context(far_path path)
         .device = rig.device,
         .path = path,
         .cache_folder = settings.kernel_cache,
-        .log = print_warning,
+        .log = print_trouble,
     };
     const far_status status = far_context_create(&options, &rig.contexts[path]);
     if (status == FAR_OK)
