@@ -12,7 +12,8 @@ uint8 scramble(uint8 x)
 float8 uniform_values(ulong item, uint stream)
 {
     const uint8 lanes = (uint8)(0, 1, 2, 3, 4, 5, 6, 7) + 8 * stream;
-    const uint8 bits = scramble(scramble((uint8)((uint)item)) ^ scramble(lanes + 1 + (uint)(item >> 32 << 16)));
+    /* Lanes count down from the top, since a lane equal to its item would cancel it. */
+    const uint8 bits = scramble(scramble((uint8)((uint)item)) ^ scramble(~lanes));
     return convert_float8((bits >> 8) + 1) * 0x1p-24f;
 }
 
