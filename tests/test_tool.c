@@ -1,0 +1,378 @@
+/* The farattn tool, run as a user would, on files that are written here with none of its code. */
+#include "reference.h"
+#include "support/harness.h"
+#include "support/process.h"
+
+#include <dirent.h>
+#include <jansson.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+enum { BATCH = 2, HEADS = 4, KV_HEADS = 2, QUERIES = 5, KEYS = 9, DIM = 64, ROWS = BATCH * HEADS * QUERIES };
+
+#define RUN "run --q q --k k --v v --out out "
+#define HEADER(descr, shape) "{'descr': " descr ", 'fortran_order': False, 'shape': " shape ", }"
+
+typedef struct npy_style {
+    const char *descr;
+    bool fortran;
+    int version;
+} npy_style;
+
+static const npy_style plain = {"<f4", false, 1};
+static const char *folder;
+
+static const char *path_of(const char *name) { return format("%s/%s", folder, name); }
+
+/* Runs the tool in the test's folder. The shell splits `arguments`. */
+static process tool(const char *arguments)
+{
+    char *program = realpath(settings.tool, NULL);
+    ck_assert_msg(program != NULL, "%s is not built", settings.tool);
+    defer(free, program);
+    const char *script =
+        format("export POCL_CACHE_DIR=\"$(realpath -m \"$POCL_CACHE_DIR\")\"; cd \"$1\" && \"$0\" %s", arguments);
+    return run_process(COMMAND("sh", "-c", script, program, folder));
+}
+
+static process tool_on_device(const char *arguments)
+{
+    return tool(format("%s --device %s", arguments, rig.info.type & CL_DEVICE_TYPE_GPU ? "gpu" : "cpu"));
+}
+
+/* Multiples of 1/32 below 2, which every float type holds exactly. */
+static float value_at(char tensor, size_t index)
+{
+    const uint32_t mixed = ((uint32_t)index + (uint32_t)tensor * 7919) * 2654435761U;
+    return (float)((mixed ^ mixed >> 13) * 2654435761U >> 25) / 32 - 2;
+}
+
+static void write_npy(const char *name, int version, const char *header, const void *data, size_t bytes)
+{
+    FILE *file = fopen(path_of(name), "wb");
+    ck_assert_ptr_nonnull(file);
+    fprintf(file, "\x93NUMPY%c%c", version, 0);
+    for (int i = 0; i < (version == 1 ? 2 : 4); i++)
+        fputc((int)((strlen(header) + 1) >> 8 * i & 0xff), file);
+    fprintf(file, "%s\n", header);
+    fwrite(data, 1, bytes, file);
+    ck_assert_int_eq(fclose(file), 0);
+}
+
+static void encode(unsigned char *to, const char *descr, float value)
+{
+    const size_t size = (size_t)(descr[2] - '0');
+    unsigned char little_endian[8];
+    if (size == 8)
+        memcpy(little_endian, &(double){value}, size);
+    else
+        expect_ok(far_convert(size == 2 ? FAR_F16 : FAR_F32, little_endian, FAR_F32, &value, 1));
+    for (size_t i = 0; i < size; i++)
+        to[i] = little_endian[descr[0] == '<' ? i : size - 1 - i];
+}
+
+static void save(const char *name, npy_style style, size_t heads, size_t tokens)
+{
+    const size_t count = BATCH * heads * tokens * DIM, size = (size_t)(style.descr[2] - '0');
+    unsigned char *data = test_memory(count, size);
+    for (size_t i = 0; i < count; i++) {
+        const size_t d = i % DIM, t = i / DIM % tokens, h = i / DIM / tokens % heads, b = i / DIM / tokens / heads;
+        const size_t place = style.fortran ? ((d * tokens + t) * heads + h) * BATCH + b : i;
+        encode(data + place * size, style.descr, value_at(name[0], i));
+    }
+    const char *header = format("{'descr': '%s', 'fortran_order': %s, 'shape': (%d, %zu, %zu, %d), }  ", style.descr,
+                                style.fortran ? "True" : "False", BATCH, heads, tokens, DIM);
+    write_npy(name, style.version, header, data, count * size);
+}
+
+static void save_inputs(npy_style style, size_t queries, size_t keys)
+{
+    folder = temporary_folder();
+    save("q", style, HEADS, queries);
+    save("k", style, KV_HEADS, keys);
+    save("v", style, KV_HEADS, keys);
+}
+
+/* Requires a file of this type with BATCH x HEADS rows of `queries`, and returns its values. */
+static float *load(const char *name, const char *descr, int queries, bool has_dim)
+{
+    size_t bytes = 0;
+    const char *file = read_file(path_of(name), &bytes), *header = file + 10, *data = strchr(header, '\n') + 1;
+    ck_assert_mem_eq(file, "\x93NUMPY\1\0", 8);
+    ck_assert_int_eq((unsigned char)file[8] + 256 * file[9], data - header);
+    ck_assert_int_eq((data - file) % 64, 0);
+    expect_contains(header, format("'%s', 'fortran_order': False, 'shape': (%d, %d, %d, %s)", descr, BATCH, HEADS,
+                                   queries, has_dim ? format("%d, ", DIM) : ""));
+
+    const size_t count = (size_t)queries * BATCH * HEADS * (has_dim ? DIM : 1), size = (size_t)(descr[2] - '0');
+    ck_assert_uint_eq(bytes, (size_t)(data - file) + count * size);
+    float *values = test_memory(count, sizeof(float));
+    if (size != 8)
+        expect_ok(far_convert(FAR_F32, values, size == 2 ? FAR_F16 : FAR_F32, data, count));
+    for (size_t i = 0; size == 8 && i < count; i++)
+        values[i] = (float)((const double *)(const void *)data)[i];
+    return values;
+}
+
+static float *values_from(char tensor, size_t first, size_t count)
+{
+    float *values = test_memory(count, sizeof(float));
+    for (size_t i = 0; i < count; i++)
+        values[i] = value_at(tensor, first + i);
+    return values;
+}
+
+static const struct result_case {
+    const char *arguments, *saved, *written;
+    far_type computed;
+    far_attention options;
+} results[] = {
+    {"--window-left -1 --window-right -1", "<f4", "<f4", FAR_F32},
+    {"--causal --scale 0.05", "<f8", "<f8", FAR_F32, {.causal = true, .scale = FAR_SET(0.05)}},
+    {"--causal --q-offset 0", "<f2", "<f2", FAR_F16, {.causal = true, .q_offset = FAR_SET(0)}},
+    {"--causal --q-offset -2 --dtype f32", "<f8", "<f4", FAR_F32, {.causal = true, .q_offset = FAR_SET(-2)}},
+    {"--window-left 0 --window-right 2 --dtype f16",
+     "<f4",
+     "<f2",
+     FAR_F16,
+     {.window_left = FAR_SET(0), .window_right = FAR_SET(2)}},
+    {"--streaming 2,3 --dtype bf16", "<f2", "<f4", FAR_BF16, {.sinks = 2, .window = FAR_SET(3)}},
+};
+
+START_TEST(run_gives_the_reference_result)
+{
+    const struct result_case *row = &results[_i];
+    save_inputs((npy_style){row->saved, false, 1}, QUERIES, KEYS);
+    expect_success(tool_on_device(format(RUN "--lse lse %s", row->arguments)));
+    const float *out = load("out", row->written, QUERIES, true), *lse = load("lse", "<f4", QUERIES, false);
+
+    far_attention call = row->options;
+    call.q = call.out = (far_tensor){.type = row->computed, .shape = {BATCH, HEADS, QUERIES, DIM}};
+    call.k = call.v = (far_tensor){.type = row->computed, .shape = {BATCH, KV_HEADS, KEYS, DIM}};
+    const size_t per_head = (size_t)KEYS * DIM;
+    for (size_t i = 0; i < ROWS; i++) {
+        const size_t head = i / QUERIES / (HEADS / KV_HEADS) * per_head;
+        const reference_stage stage = {&call, values_from('q', i * DIM, DIM), values_from('k', head, per_head),
+                                       values_from('v', head, per_head)};
+        const reference_row expected = reference_attend(&stage, 1, (int64_t)(i % QUERIES));
+        ck_assert_double_le(reference_error(&expected, out + i * DIM), reference_bound(&call));
+        ck_assert(lse[i] == expected.lse || fabs(lse[i] - expected.lse) <= reference_bound(&call));
+    }
+}
+END_TEST
+
+START_TEST(every_npy_style_gives_the_same_bits)
+{
+    static const npy_style styles[] = {{"<f4", true, 1},  {">f4", false, 1}, {"<f4", false, 2}, {"<f4", false, 3},
+                                       {"<f2", false, 1}, {">f2", true, 2},  {"<f8", false, 1}, {">f8", true, 3}};
+    const float *expected = NULL;
+    for (int i = -1; i < COUNT(styles); i++) {
+        save_inputs(i < 0 ? plain : styles[i], QUERIES, KEYS);
+        expect_success(tool_on_device(RUN "--dtype f32"));
+        const float *got = load("out", "<f4", QUERIES, true);
+        expected = i < 0 ? got : expected;
+        ck_assert_mem_eq(got, expected, sizeof(float[ROWS][DIM]));
+    }
+}
+END_TEST
+
+START_TEST(axes_may_be_empty)
+{
+    const int queries = _i ? QUERIES : 0;
+    save_inputs(plain, (size_t)queries, _i ? 0 : KEYS);
+    expect_success(tool_on_device(RUN "--lse lse --time"));
+    const float *out = load("out", "<f4", queries, true), *lse = load("lse", "<f4", queries, false);
+    for (int i = 0; i < BATCH * HEADS * queries * DIM; i++)
+        ck_assert(out[i] == 0 && lse[i / DIM] == -INFINITY);
+}
+END_TEST
+
+static int count_files(void)
+{
+    DIR *listing = opendir(folder);
+    ck_assert_ptr_nonnull(listing);
+    int count = 0;
+    while (readdir(listing))
+        count++;
+    closedir(listing);
+    return count;
+}
+
+/* Requires an error that names its cause, keeps the earlier output and leaves no file behind. */
+static process expect_error(const char *arguments, int status, const char *cause)
+{
+    write_file(path_of("out"), "earlier", 7);
+    const int files = count_files();
+    const process ended = tool(arguments);
+    ck_assert_msg(ended.status == status, "`%s` ended with %d: %s", arguments, ended.status, ended.errors);
+    expect_contains(ended.errors, cause);
+    ck_assert_str_eq(read_file(path_of("out"), NULL), "earlier");
+    ck_assert_int_eq(count_files(), files);
+    return ended;
+}
+
+static const struct damaged_file {
+    const char *cause, *header;
+    size_t bytes;
+    int version; /* 0: `header` is the whole file */
+} damaged_files[] = {
+    {"truncated", "", 0, 0},
+    {"not a .npy", "1.0,2.0,3.0\n", 12, 0},
+    {"zip archive", "PK\3\4\24\0\0\0", 8, 0},
+    {"ends in its header", "\x93NUMPY\1\0\x76\0{'descr'", 18, 0},
+    {"claims 4294967295 bytes", "\x93NUMPY\2\0\xff\xff\xff\xff", 12, 0},
+    {"version 4.0", HEADER("'<f4'", "(1, 1, 1, 1)"), 4, 4},
+    {"take 8 bytes, but 7", HEADER("'<f4'", "(1, 1, 1, 2)"), 7, 1},
+    {"take 8 bytes, but 12", HEADER("'<f4'", "(1, 1, 1, 2)"), 12, 1},
+    {"take 4000000000000 bytes", HEADER("'<f4'", "(1000, 1000, 1000, 1000)"), 4, 1},
+    {"too large", HEADER("'<f4'", "(0, 4294967296, 4294967296, 1)"), 0, 1},
+    {"none negative", HEADER("'<f4'", "(1, -1, 1, -1)"), 4, 1},
+    {"whole numbers", HEADER("'<f4'", "(1, 1 1, 1)"), 4, 1},
+    {"more than 8 axes", HEADER("'<f4'", "(1, 1, 1, 1, 1, 1, 1, 1, 1)"), 4, 1},
+    {"has 3 axes", HEADER("'<f4'", "(1, 1, 1)"), 4, 1},
+    {"has 0 axes", HEADER("'<f4'", "()"), 4, 1},
+    {"holds int32", HEADER("'>i4'", "(3,)"), 12, 1},
+    {"holds int64", HEADER("'<i8'", "(1, 1, 1, 1)"), 8, 1},
+    {"holds bool", HEADER("'|b1'", "(1, 1, 1, 1)"), 1, 1},
+    {"'<c8'", HEADER("'<c8'", "(1, 1, 1, 1)"), 8, 1},
+    {"'|O'", HEADER("'|O'", "(1, 1, 1, 1)"), 8, 1},
+    {"records", HEADER("[('a', '<f4')]", "(1, 1, 1, 1)"), 4, 1},
+    {"once each", "{'descr': '<f4', 'shape': (1, 1, 1, 1), }", 4, 1},
+    {"at its end", HEADER("'<f4'", "(1, 1, 1, 1)") "junk", 4, 1},
+};
+
+START_TEST(damaged_files_are_refused)
+{
+    const struct damaged_file *row = &damaged_files[_i];
+    save_inputs(plain, QUERIES, KEYS);
+    if (row->version)
+        write_npy("k", row->version, row->header, test_memory(row->bytes, 1), row->bytes);
+    else
+        write_file(path_of("k"), row->header, row->bytes);
+    expect_contains(expect_error(RUN "--lse lse", 2, row->cause).errors, "farattn: k: ");
+}
+END_TEST
+
+static const struct bad_command {
+    const char *arguments, *cause;
+} bad_commands[] = {
+    {"", "usage"},
+    {"walk", "unknown command 'walk'"},
+    {"run --q q --k k --out out", "--v is missing"},
+    {"run --q absent --k k --v v --out out", "absent: No such file"},
+    {"run --q . --k k --v v --out out", "not a regular file"},
+    {"run --q q --k k --v q --out out --lse lse", "invalid argument"},
+    {"run --q huge --k k --v v --out out --dtype f16", "too large for f16"},
+    {"run --q q --k k --v v --out ./v", "same file as the input v"},
+    {"run --q q --k k --v v --out link-to-q", "same file as the input q"},
+    {"run --q q --k k --v v --out new --lse ./new", "are the same file"},
+    {RUN "--lse ./out", "are the same file"},
+    {RUN "--lse absent/lse", "cannot write absent/lse"},
+    {RUN "--lse .", "Is a directory"},
+    {RUN "stray", "unexpected argument 'stray'"},
+    {RUN "--casual", "--casual"},
+    {RUN "--scale 1x", "'1x'"},
+    {RUN "--scale nan", "finite"},
+    {RUN "--scale 1 --scale 2", "twice"},
+    {RUN "--q-offset 99999999999999999999", "whole number"},
+    {RUN "--window-left -2", "at least -1"},
+    {RUN "--streaming 4", "N_INIT,N_LOCAL"},
+    {RUN "--streaming 4,8 --window-left 3", "both set the window"},
+    {RUN "--causal --window-right 3", "--causal hides"},
+    {RUN "--dtype f64", "f32, f16, bf16"},
+    {RUN "--path fastest", "generic"},
+    {RUN "--device 999", "no index"},
+    {RUN "--device no-such-maker", "matches 0 devices"},
+    {"bench causal-2k", "unknown workload 'causal-2k'"},
+    {"bench causal-4k --heads 2", "not both"},
+    {"bench generic-4k --path cpu", "rules out"},
+    {"bench --keys 0", "at least 1"},
+    {"bench --heads 3 --kv-heads 2 --keys 8", "invalid argument"},
+};
+
+START_TEST(bad_commands_are_refused)
+{
+    save_inputs(plain, QUERIES, KEYS);
+    write_npy("huge", 1, HEADER("'<f4'", "(1, 1, 1, 1)"), &(float){65520}, sizeof(float));
+    ck_assert_int_eq(symlink("q", path_of("link-to-q")), 0);
+    expect_error(bad_commands[_i].arguments, 2, bad_commands[_i].cause);
+}
+END_TEST
+
+START_TEST(failures_at_run_time_end_in_status_1)
+{
+    save_inputs(plain, QUERIES, KEYS);
+    expect_error(RUN "--lse /dev/full", 1, "cannot write /dev/full");
+    expect_error(RUN "--path hopper", 1, "hopper"); /* it takes no f32, on any device */
+    /* Logits that float64 holds and f32 does not. */
+    expect_error("bench --heads 1 --keys 64 --dim 64 --dtype f32 --scale 1e38", 1, "wrong result");
+}
+END_TEST
+
+START_TEST(outputs_may_be_links_or_devices)
+{
+    save_inputs(plain, QUERIES, KEYS);
+    write_file(path_of("target"), "", 0);
+    ck_assert_int_eq(symlink("target", path_of("out")), 0);
+    expect_success(tool_on_device(RUN "--lse /dev/null"));
+    load("target", "<f4", QUERIES, true);
+}
+END_TEST
+
+static void release_json(void *object) { json_decref(object); }
+
+START_TEST(bench_reports_speed_per_attended_pair)
+{
+    folder = temporary_folder();
+    const process ended = tool_on_device("bench --json --heads 2 --queries 90 --keys 200 --dim 64 --streaming 4,150");
+    expect_success(ended);
+    json_t *object = json_loads(ended.output, 0, NULL);
+    defer(release_json, object);
+    const char *name = NULL, *device = NULL, *path = NULL;
+    double ms = 0, error = 0, tflops = 0;
+    ck_assert_int_eq(json_unpack(object, "{ss ss ss sf sf sf}", "workload", &name, "device", &device, "path", &path,
+                                 "ms", &ms, "error", &error, "tflops", &tflops),
+                     0);
+    ck_assert_str_eq(device, rig.info.name);
+    ck_assert_double_gt(error, 0);
+
+    /* Queries at 110 to 153 see every key up to their own, and the other 46 see 154. */
+    const double operations = 2 * (44 * (111 + 154) / 2.0 + 46 * 154) * 4 * 64;
+    ck_assert_double_eq_tol(tflops * ms * 1e9 / operations, 1, 2e-5); /* both have six digits */
+}
+END_TEST
+
+START_TEST(commands_explain_themselves)
+{
+    const char *const expected[][2] = {
+        {"--help", "bench"},
+        {"run --help", "Examples:\n  farattn run"},
+        {"bench --help", "--streaming"},
+        {"bench --list", "streaming-128k"},
+        {"bench --batch 1000000 --keys 1000000", "needs 32768000"},
+        {"devices", rig.info.name},
+        {"demo", "All agree"},
+    };
+    folder = temporary_folder();
+    for (int i = 0; i < COUNT(expected); i++) {
+        const process ended = tool(format("%s 2>&1", expected[i][0]));
+        expect_success(ended);
+        expect_contains(ended.output, expected[i][1]);
+    }
+}
+END_TEST
+
+SUITE("tool")
+{
+    add_rows(suite, run_gives_the_reference_result, COUNT(results));
+    add_test(suite, every_npy_style_gives_the_same_bits);
+    add_rows(suite, axes_may_be_empty, 2);
+    add_rows(suite, damaged_files_are_refused, COUNT(damaged_files));
+    add_rows(suite, bad_commands_are_refused, COUNT(bad_commands));
+    add_test(suite, failures_at_run_time_end_in_status_1);
+    add_test(suite, outputs_may_be_links_or_devices);
+    add_test(suite, bench_reports_speed_per_attended_pair);
+    add_test(suite, commands_explain_themselves);
+}
