@@ -41,7 +41,7 @@ INLINE void row_store(const job *j, const row_end *e, int column, chunk o, bool 
 {
     global uchar *state = row_at(&j->o, e->batch, e->head, e->token);
     o *= e->own;
-    if (!plain && e->stored != 0.0f)
+    if (!plain && j->reads_state && e->stored != 0.0f)
         o += load_chunk(&j->o, state, column) * e->stored;
     if (!plain && j->writes_o)
         store_chunk(&j->o, state, column, o);
