@@ -66,6 +66,8 @@ foreach suite : suites + driver_suites
   test(suite, test_program, args: suite, depends: tool, suite: suite in suites ? 'host' : 'drivers', timeout: 1200)
 endforeach
 
+subdir('nvidia')
+
 if add_languages('cpp', native: false, required: false)
   headers = executable('headers', 'headers.cpp', dependencies: farattn_dep, override_options: 'cpp_std=c++17')
   test('headers', headers)

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 CLOSING_LINE = re.compile(r"^(\d+) passed, (\d+) failed, (\d+) skipped$", re.MULTILINE)
-NOTICE = re.compile(r"^(?:Device:|Paths:|SKIPPED) .*", re.MULTILINE)
+NOTICE = re.compile(r"^(?:Device:|Paths:|SKIPPED|skipped:) .*", re.MULTILINE)
 
 
 def counts(result: str, output: str) -> tuple[int, int, int]:

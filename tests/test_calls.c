@@ -22,7 +22,7 @@ static cl_command_queue extra_queue(cl_command_queue_properties properties)
 static far_context *context_on(cl_command_queue queue, int path, journal *notes)
 {
     return fresh_context(
-        (far_context_options){.queue = queue, .path = (far_path)path, .cache_folder = settings.kernel_cache}, notes);
+        (far_context_options){.queue = queue, .path = (far_path)path, .cache_folder = rig.kernel_cache}, notes);
 }
 
 static void await(cl_event event)

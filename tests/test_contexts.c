@@ -81,7 +81,7 @@ static void attend_on_own_tensors(far_context *context, cl_event *done)
 
 START_TEST(contexts_come_and_go)
 {
-    const far_context_options options = {.device = rig.device, .cache_folder = settings.kernel_cache};
+    const far_context_options options = {.device = rig.device, .cache_folder = rig.kernel_cache};
     for (int i = 0; i < 3; i++) {
         far_context *context = NULL;
         expect_ok(far_context_create(&options, &context));
@@ -108,8 +108,7 @@ END_TEST
 
 START_TEST(profiling_gives_events_their_times)
 {
-    const far_context_options options = {
-        .device = rig.device, .profiling = true, .cache_folder = settings.kernel_cache};
+    const far_context_options options = {.device = rig.device, .profiling = true, .cache_folder = rig.kernel_cache};
     cl_event done = NULL;
     attend_on_own_tensors(fresh_context(options, NULL), &done);
     release_event_later(done);
@@ -122,8 +121,7 @@ END_TEST
 START_TEST(work_outlives_its_context)
 {
     const test_problem p = problem_create((test_case){"orphan", 1, 30000, .heads = 1});
-    const far_context_options options = {
-        .queue = rig.queue, .path = (far_path)_i, .cache_folder = settings.kernel_cache};
+    const far_context_options options = {.queue = rig.queue, .path = (far_path)_i, .cache_folder = rig.kernel_cache};
     far_context *context = NULL;
     cl_event gate = user_event();
     expect_ok(far_context_create(&options, &context));

@@ -11,7 +11,7 @@ static far_context *uncached_context(journal *notes) { return fresh_context((far
 /* With the kernels of the first rung built, so that a fault meets the call's own launches. */
 static far_context *prepared_context(const test_problem *p, journal *notes)
 {
-    far_context *context = fresh_context((far_context_options){.cache_folder = settings.kernel_cache}, notes);
+    far_context *context = fresh_context((far_context_options){.cache_folder = rig.kernel_cache}, notes);
     expect_ok(far_attend(context, &p->call, &(far_call){.prepare = true}));
     shim_reset();
     return context;
@@ -63,8 +63,7 @@ static const test_case ladder_cases[] = {
 START_TEST(every_rung_gives_the_same_result)
 {
     const far_path path = (far_path)_i;
-    far_context *context =
-        fresh_context((far_context_options){.path = path, .cache_folder = settings.kernel_cache}, NULL);
+    far_context *context = fresh_context((far_context_options){.path = path, .cache_folder = rig.kernel_cache}, NULL);
     const test_problem probe = problem_create(prefill);
     far_status status = FAR_OK;
     for (int rung = 0; status == FAR_OK; rung++) {

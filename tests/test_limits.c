@@ -42,7 +42,7 @@ static bool lacks_pocl(void)
     far_device_info info = {0};
     if (far_device_best(CL_DEVICE_TYPE_CPU, &cpu) == FAR_OK)
         expect_ok(far_device_describe(cpu, &info));
-    return skip_unless(strstr(info.platform, "Portable Computing Language"), "the CPU device is not PoCL");
+    return skip_unless(is_pocl(&info), "the CPU device is not PoCL");
 }
 
 #define ON_POCL(...) COMMAND("env", "FARATTN_TEST_DEVICE=cpu", __VA_ARGS__)

@@ -29,7 +29,7 @@ static far_status open_shared_context(far_path path)
         .queue = rig.queue,
         .device = rig.device,
         .path = path,
-        .cache_folder = settings.kernel_cache,
+        .cache_folder = rig.kernel_cache,
         .log = print_trouble,
     };
     const far_status status = far_context_create(&options, &rig.contexts[path]);
@@ -44,10 +44,17 @@ static bool report_failure(void)
     return false;
 }
 
+bool is_pocl(const far_device_info *info) { return strstr(info->platform, "Portable Computing Language") != NULL; }
+
 bool rig_open(void)
 {
     if (far_device_best(settings.device_type, &rig.device) != FAR_OK ||
-        far_device_describe(rig.device, &rig.info) != FAR_OK || open_shared_context(FAR_PATH_AUTO) != FAR_OK)
+        far_device_describe(rig.device, &rig.info) != FAR_OK)
+        return report_failure();
+
+    /* PoCL has a cache of its own, and compiles each kernel a second time when asked for a binary. */
+    rig.kernel_cache = is_pocl(&rig.info) ? NULL : settings.kernel_cache;
+    if (open_shared_context(FAR_PATH_AUTO) != FAR_OK)
         return report_failure();
     rig.queue = far_context_queue(rig.contexts[FAR_PATH_AUTO]);
     rig.opencl = far_context_opencl(rig.contexts[FAR_PATH_AUTO]);

@@ -11,6 +11,7 @@ typedef struct test_rig {
     far_device_info info;
     cl_context opencl;
     cl_command_queue queue;
+    const char *kernel_cache; /* NULL where it would cost time */
     bool tests_path[FAR_PATH_COUNT];
     far_context *contexts[FAR_PATH_COUNT]; /* shared by all tests: automatic, and forced onto each path of the device */
 } test_rig;
@@ -19,6 +20,8 @@ extern test_rig rig;
 
 /* Prints the device and paths, or why there are none. */
 bool rig_open(void);
+
+bool is_pocl(const far_device_info *info);
 
 /* What a context's callbacks have been told. */
 typedef struct journal {
