@@ -34,5 +34,10 @@ if get_option('tools') or get_option('tests')
 endif
 if get_option('tests')
   subdir('tests')
-  configure_file(input: 'tests/CTestTestfile.cmake', output: 'CTestTestfile.cmake', copy: true)
+  configure_file(
+    input: 'tests/CTestTestfile.cmake.in',
+    output: 'CTestTestfile.cmake',
+    configuration: {'BUILD_FOLDER': meson.current_build_dir()},
+    format: 'cmake@',
+  )
 endif
