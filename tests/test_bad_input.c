@@ -185,7 +185,7 @@ START_TEST(bad_calls)
     ck_assert_ptr_null(done);
     expect_nothing_written(&p);
 
-    const test_problem split = problem_create((test_case){"needs scratch", 1, 30000, .heads = 1});
+    const test_problem split = problem_create(split_decode);
     cl_mem foreign_scratch = buffer_like(&split.call.k, foreign, CL_MEM_READ_WRITE);
     expect_invalid(far_attend(CONTEXT, &split.call, &(far_call){.scratch = foreign_scratch}), "scratch");
     expect_invalid(far_attend(CONTEXT, &split.call, &(far_call){.scratch = split.call.k.buffer}), "scratch");

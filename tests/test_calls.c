@@ -4,10 +4,6 @@
 
 #include <pthread.h>
 
-/* So few rows that every path splits the keys, which takes scratch and more than one launch. */
-static const test_case split_decode = {"split decode", 1, 30000, .heads = 1};
-static const test_case prefill = {"prefill", 150, 200, {.causal = true}};
-
 static void release_queue(void *queue) { clReleaseCommandQueue(queue); }
 
 /* NULL if the device has no such queues. */
@@ -176,6 +172,8 @@ static cl_mem buffer_of(uint64_t bytes) { return buffer_create(rig.opencl, CL_ME
 
 START_TEST(the_callers_scratch_replaces_the_pool)
 {
+    if (lacks_splitting())
+        return;
     const test_problem p = problem_create(split_decode);
     far_report plan = {0};
     expect_ok(far_attend(rig.contexts[_i], &p.call, &(far_call){.prepare = true, .report = &plan}));

@@ -120,7 +120,7 @@ END_TEST
 
 START_TEST(work_outlives_its_context)
 {
-    const test_problem p = problem_create((test_case){"orphan", 1, 30000, .heads = 1});
+    const test_problem p = problem_create(split_decode);
     const far_context_options options = {.queue = rig.queue, .path = (far_path)_i, .cache_folder = rig.kernel_cache};
     far_context *context = NULL;
     cl_event gate = user_event();

@@ -2,9 +2,6 @@
 #include "support/harness.h"
 #include "support/shim.h"
 
-static const test_case prefill = {"prefill", 150, 200, {.causal = true}};
-static const test_case split_decode = {"split decode", 1, 30000, .heads = 1};
-
 /* Without a disk cache, so that a refused build is not taken for a stale entry. */
 static far_context *uncached_context(journal *notes) { return fresh_context((far_context_options){0}, notes); }
 
@@ -145,6 +142,8 @@ static const shim_call allocating_calls[] = {SHIM_BUFFER, SHIM_LAUNCH};
 /* Smaller tiles are no cure, and the failure says nothing against the kernel. */
 START_TEST(a_lack_of_memory_is_reported_and_forgotten)
 {
+    if (lacks_splitting())
+        return;
     const test_problem small = problem_create((test_case){"small", 9, 9}), p = problem_create(split_decode);
     far_context *context = prepared_context(&small, NULL);
     shim_inject((shim_fault){allocating_calls[_i], CL_MEM_OBJECT_ALLOCATION_FAILURE, .times = 1});

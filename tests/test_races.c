@@ -7,7 +7,7 @@
 static const test_case cases[] = {
     {"causal", 70, 140, {.causal = true}, .heads = 1, .dim = 16},
     {"stream in groups", 20, 200, {.window = FAR_SET(40), .sinks = 3}, .heads = 3, .kv_heads = 1, .dim = 16},
-    {"split keys", 1, 2100, .heads = 1, .dim = 16},
+    {"decode", 1, 2100, .heads = 1, .dim = 16},
     {"dims in chunks", 3, 70, .heads = 1, .dim = 200, .v_dim = 150, .type = FAR_F32, .layout = ODD_STRIDES},
 };
 

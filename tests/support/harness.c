@@ -3,6 +3,11 @@
 #include <ctype.h>
 #include <stdlib.h>
 
+const test_case prefill = {"prefill", 150, 200, {.causal = true}};
+const test_case split_decode = {"split decode", 1, 30000, .heads = 1};
+
+bool lacks_splitting(void) { return skip_unless(rig.info.compute_units > 1, "the device has one compute unit"); }
+
 typedef struct trial {
     row_runner *run;
     const void *row;

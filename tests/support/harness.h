@@ -6,6 +6,13 @@
 #include "rig.h"
 #include "suite.h"
 
+/* For tests of all but the arithmetic. The second has so few rows that its keys are split, which takes scratch and more
+ * than one launch. */
+extern const test_case prefill, split_decode;
+
+/* Returns true if it has skipped the running test because the device gains nothing from splitting keys. */
+bool lacks_splitting(void);
+
 typedef void row_runner(const void *row, far_path path);
 
 /* `row` must outlast the suite. */

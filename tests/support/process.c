@@ -39,9 +39,10 @@ process run_process(const char *const *command) { return finish_process(start_pr
 
 process start_inner_suite(const char *const *launcher, const char *suite)
 {
-    /* The choice of tests is this process's own. */
-    const char *command[32] = {"env", "-uCK_RUN_SUITE", "-uCK_RUN_CASE", "-uFARATTN_TEST_PATHS"};
-    int words = 4;
+    /* The choice of tests and their log are this process's own. */
+    const char *command[32] = {"env", "-uCK_RUN_SUITE", "-uCK_RUN_CASE", "-uCK_TAP_LOG_FILE_NAME",
+                               "-uFARATTN_TEST_PATHS"};
+    int words = 5;
     while (*launcher && words < COUNT(command) - 3)
         command[words++] = *launcher++;
     command[words++] = settings.program;
