@@ -38,7 +38,7 @@ enum {
 };
 
 /* The workspace starts with the ticket counter of persistent kernels. Each work-group's own bytes follow. */
-enum { FAR_WORKSPACE_HEAD = 128, FAR_WORKSPACE_PER_GROUP = 3 * 128 };
+enum { FAR_WORKSPACE_HEAD = 128, FAR_WORKSPACE_PER_GROUP = 4 * 128 };
 
 typedef struct far_format {
     int type; /* 0 if the tensor is absent */
@@ -61,7 +61,8 @@ typedef struct far_grid {
     int block_tokens;
     int ranks;   /* items that cover one unit, a unit being a sequence's pack of heads and a part of its keys */
     int reverse; /* whether the last rows of a unit cost most, and so go first */
-    int section; /* units whose keys fit the cache together; their items are issued rank by rank */
+    int section, last_section; /* units whose items are issued together, rank by rank */
+    int unused;
 
     /* Part p starts at key first_key + p * part_keys, but the first at 0. Its rows go to batch p * batches + b of the
      * state. The merge kernel adds that many states, stacked in the same way. */

@@ -9,6 +9,9 @@
 
 #define KERNEL kernel __attribute__((reqd_work_group_size(THREADS, 1, 1))) void
 
+/* Where a kernel with barriers ends in a branch, PoCL sends all work-items the way of the first. */
+#define END_DIVERGENCE() barrier(CLK_LOCAL_MEM_FENCE)
+
 #define DIVIDE_UP(x, unit) (((x) + (unit)-1) / (unit))
 #define ROUND_UP(x, unit) (DIVIDE_UP(x, unit) * (unit))
 #define SMALLER(a, b) ((a) < (b) ? (a) : (b))

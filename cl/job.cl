@@ -67,13 +67,11 @@ INLINE block block_at(const job *j, int item, int block_index)
     const far_grid *grid = &j->grid;
     const uint packs = (uint)grid->heads / grid->pack, units = grid->batches * packs * grid->parts;
 
-    /* The odd-sized section comes first, so that the launch ends on a full one, which balances best. */
-    const uint odd_units = units % grid->section, odd_items = odd_units * grid->ranks;
-    const bool odd = item < odd_items;
-    const uint section_units = odd ? odd_units : grid->section, section_items = section_units * grid->ranks;
-    const uint index = odd ? item : item - odd_items, section = index / section_items;
-    const uint in_section = index - section * section_items, rank = in_section / section_units;
-    const uint unit = (odd ? 0 : odd_units) + section * section_units + in_section - rank * section_units;
+    const uint late_unit = units - grid->last_section, any_unit = (uint)item / grid->ranks;
+    const uint first_unit = any_unit < late_unit ? any_unit - any_unit % grid->section : late_unit;
+    const uint section = any_unit < late_unit ? min((uint)grid->section, late_unit - first_unit) : grid->last_section;
+    const uint in_section = item - first_unit * grid->ranks, rank = in_section / section;
+    const uint unit = first_unit + in_section - rank * section;
 
     const int sequence = unit / packs, part = (uint)sequence / grid->batches;
     const int row_tile = grid->reverse ? grid->ranks - 1 - rank : rank;

@@ -17,7 +17,8 @@ KERNEL attend(JOB_ARGUMENTS)
         segment s;
         for (walk w = walk_begin(&j, &b); walk_next(&j, &b, &w, &s);) {
             tile_score(&t, &j, &b, &s);
-            softmax_update(&t, &sm, &j, &b, &s);
+            const mask m = mask_of(&j, &b, &s);
+            softmax_update(&t, &sm, &j, &m);
             tile_accumulate(&t, sm.rescale, &j, &b, &s);
         }
         share_sums(&t, sm.l);
@@ -39,9 +40,11 @@ KERNEL key_scores(JOB_ARGUMENTS)
         for (walk w = walk_begin(&j, &b); walk_next(&j, &b, &w, &s);) {
             weights_fetch_totals(&sums, &j, &b, &s);
             tile_score(&t, &j, &b, &s);
-            weights_add(&t, &sums, &j, &b, &s);
+            const mask m = mask_of(&j, &b, &s);
+            weights_add(&t, &sums, &m);
         }
         weights_store(&t, &sums, &j, &b);
+        END_DIVERGENCE();
     }
 }
 #endif

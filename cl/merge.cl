@@ -36,4 +36,5 @@ KERNEL merge(JOB_ARGUMENTS)
     barrier(CLK_GLOBAL_MEM_FENCE);
     if (wanted == row && lane == 0)
         row_store_summary(&j, &end);
+    END_DIVERGENCE();
 }

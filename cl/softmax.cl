@@ -20,14 +20,15 @@ INLINE void softmax_begin(softmax *sm)
     }
 }
 
-INLINE void mask_scores(tile *t, const job *j, const block *b, const segment *s)
+INLINE mask mask_of(const job *j, const block *b, const segment *s)
 {
-    lanes_int token[OWN_ROWS];
-    FOR_ROWS (r)
-        token[r] = b->token + TOKEN_IN_BLOCK(j, own_row(r));
-    FOR_KEYS (k)
+    mask m;
+    m.edge = s->edge;
+    if (m.edge)
         FOR_ROWS (r)
-            t->scores[k][r] = pattern_sees(j, s, token[r], own_key(k)) ? t->scores[k][r] : (lanes)-INFINITY;
+            FOR_UNROLLED (word, MASK_WORDS)
+                m.seen[word][r] = pattern_sees(j, s, b->token + TOKEN_IN_BLOCK(j, own_row(r)), word);
+    return m;
 }
 
 /* Multiplies the scores by their rows' scales, which leaves those 1. */
@@ -40,9 +41,33 @@ INLINE void apply_scale(tile *t, lanes scale[OWN_ROWS])
         scale[r] = 1.0f;
 }
 
-/* Raises m to the tile's maximum `top`, in the rows where that is more than `slack` above it. */
-INLINE void raise_maximum(tile *t, softmax *sm, lanes top[OWN_ROWS], float slack)
+INLINE lanes largest_score(const tile *t, int r)
 {
+    lanes top = -INFINITY;
+    FOR_KEYS (k)
+        top = larger(top, t->scores[k][r]);
+    return top;
+}
+
+/* Whether every row can keep its m for this tile. */
+INLINE bool is_settled(const tile *t, const softmax *sm, const lanes scale[OWN_ROWS], float slack)
+{
+#if MAXIMUM_SLACK
+    bool unsettled = false;
+    FOR_ROWS (r)
+        unsettled |= (score_bound(t, r) * scale[r] > sm->m[r] + slack) | (fabs(sm->m[r]) > MAX_FUSED_M);
+    return !in_any_lane(unsettled);
+#else
+    return false;
+#endif
+}
+
+/* Raises m to the tile's maximum, in the rows where that is more than `slack` above it. */
+INLINE void raise_maximum(tile *t, softmax *sm, const lanes scale[OWN_ROWS], float slack)
+{
+    lanes top[OWN_ROWS];
+    FOR_ROWS (r)
+        top[r] = largest_score(t, r) * scale[r];
     share_maxima(t, top);
     FOR_ROWS (r) {
         const lanes m = top[r] > sm->m[r] + slack ? top[r] : sm->m[r];
@@ -54,10 +79,14 @@ INLINE void raise_maximum(tile *t, softmax *sm, lanes top[OWN_ROWS], float slack
 
 INLINE bool is_too_large_to_fuse(const softmax *sm)
 {
-    lanes_int large = 0;
+#if FUSE_SCALE
+    bool large = false;
     FOR_ROWS (r)
         large |= fabs(sm->m[r]) > MAX_FUSED_M;
     return in_any_lane(large);
+#else
+    return false;
+#endif
 }
 
 /* Turns the tile's q.k into weights relative to m, and adds them to l. Returns whether o must be rescaled.
@@ -65,32 +94,22 @@ INLINE bool is_too_large_to_fuse(const softmax *sm)
  * With FUSE_SCALE the scale is positive, and costs nothing: it is applied by the FMA that subtracts m. With a
  * MAXIMUM_SLACK, m may trail the true maximum, so that most tiles need neither the other work-items' maxima nor a
  * rescale. The m of a stored state is always the true one. */
-INLINE bool softmax_update(tile *t, softmax *sm, const job *j, const block *b, const segment *s)
+INLINE bool softmax_update(tile *t, softmax *sm, const job *j, const mask *m)
 {
-    lanes scale[OWN_ROWS], top[OWN_ROWS], sum[OWN_ROWS];
+    lanes scale[OWN_ROWS], sum[OWN_ROWS];
     FOR_ROWS (r) {
         scale[r] = t->scale[r];
-        top[r] = -INFINITY;
         sum[r] = 0.0f;
     }
     if (!FUSE_SCALE)
         apply_scale(t, scale);
-    if (s->edge)
-        mask_scores(t, j, b, s);
+    mask_scores(t, m);
 
-    FOR_KEYS (k)
-        FOR_ROWS (r)
-            top[r] = larger(top[r], t->scores[k][r]);
     const float slack = j->writes_state ? 0.0f : MAXIMUM_SLACK;
-    lanes_int unsettled = 0;
-    FOR_ROWS (r) {
-        top[r] *= scale[r];
-        unsettled |= (top[r] > sm->m[r] + slack) | (fabs(sm->m[r]) > MAX_FUSED_M);
-    }
-    const bool raises = in_any_lane(unsettled);
+    const bool raises = !is_settled(t, sm, scale, slack);
     if (raises) {
-        raise_maximum(t, sm, top, slack);
-        if (FUSE_SCALE && is_too_large_to_fuse(sm))
+        raise_maximum(t, sm, scale, slack);
+        if (is_too_large_to_fuse(sm))
             apply_scale(t, scale);
     }
 

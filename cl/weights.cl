@@ -17,18 +17,17 @@ INLINE void weights_begin(weights *w)
 /* Apart from weights_add(), so that a path can load these while it multiplies. */
 INLINE void weights_fetch_totals(weights *w, const job *j, const block *b, const segment *s)
 {
-    global const float *totals = scalar_at(&j->lse, b->batch, b->head, max(s->first, 0));
+    global const float *totals = scalar_at(&j->lse, b->batch, b->head, max(s->first, 0)) + first_own_key();
     FOR_KEYS (k)
-        w->totals[k] = totals[own_key(k)];
+        w->totals[k] = totals[KEY_OFFSET(k)];
 }
 
-INLINE void weights_add(tile *t, weights *w, const job *j, const block *b, const segment *s)
+INLINE void weights_add(tile *t, weights *w, const mask *m)
 {
     FOR_KEYS (k)
         FOR_ROWS (r)
             t->scores[k][r] = t->scores[k][r] * t->scale[r] - w->totals[k];
-    if (s->edge)
-        mask_scores(t, j, b, s);
+    mask_scores(t, m);
 
     lanes sum[OWN_ROWS];
     FOR_ROWS (r)

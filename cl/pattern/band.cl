@@ -36,11 +36,11 @@ INLINE bool walk_next(const job *j, const block *b, walk *w, segment *s)
 /* The key in a slot below the segment's count. */
 INLINE int segment_key(const job *j, const block *b, const segment *s, int slot) { return s->first + slot; }
 
-/* Whether the queries at `token` see the key in `slot`. It is false from the segment's count on. */
-INLINE lanes_int pattern_sees(const job *j, const segment *s, lanes_int token, int slot)
+/* The keys that the queries at `token` see, none of them from the segment's count on. */
+INLINE lanes_int pattern_sees(const job *j, const segment *s, lanes_int token, int word)
 {
     const far_band *band = &j->band;
-    const lanes_int own = token - s->first, last = s->count - 1;
-    const lanes_int high = token < band->sink_rows ? last : min(own + band->high, last);
-    return (slot <= high) & ((slot >= own + band->low) | ((lanes_int)slot < band->sink_keys - s->first));
+    const lanes_int own = token - s->first, count = s->count;
+    const lanes_int end = token < band->sink_rows ? count : min(own + band->high + 1, count);
+    return keys_below(end, word) & (~keys_below(own + band->low, word) | keys_below(band->sink_keys - s->first, word));
 }

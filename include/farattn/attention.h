@@ -33,9 +33,14 @@ typedef struct far_attention {
     /* Turns `window` into the keys that have left it: distance >= window. */
     bool complement;
 
-    /* The first `sinks` keys never leave `window` or `window_left`. StreamingLLM's attention is
+    /* The first `sinks` keys never leave `window` or `window_left`, one of which must be set, without `complement`.
+     * StreamingLLM's attention is
      * {.sinks = n_init, .window = FAR_SET(n_local)}. */
     int64_t sinks;
+
+    /* Optional: a pattern for each head, from sparse.h. It implies `causal`, and excludes the other options above but
+     * `scale`. A stage may have one, unless its key scores are wanted. */
+    const struct far_sparse *sparse;
 } far_attention;
 
 FAR_API far_status far_attend(far_context *context, const far_attention *attention, const far_call *call);

@@ -10,6 +10,8 @@ typedef enum far_type {
     FAR_F32,
     FAR_F16,
     FAR_BF16,
+    FAR_I32,  /* for lists */
+    FAR_BOOL, /* for masks: one byte, true unless zero */
 } far_type;
 
 /* Indices into a shape or its strides. */
@@ -29,7 +31,7 @@ typedef struct far_tensor {
 /* Bytes an element, or 0 for what is no type. */
 FAR_API size_t far_type_size(far_type type);
 
-/* "f32", "f16", "bf16" or "none". */
+/* "f32", "f16", "bf16", "i32", "bool" or "none". */
 FAR_API const char *far_type_name(far_type type);
 
 FAR_API int64_t far_tensor_elements(const far_tensor *tensor);
@@ -50,7 +52,8 @@ FAR_API far_status far_tensor_upload(far_context *context, const far_tensor *ten
                                      const void *host);
 FAR_API far_status far_tensor_download(far_context *context, const far_tensor *tensor, far_type host_type, void *host);
 
-/* Converts `count` elements on the host, rounding to nearest even. The arrays must not overlap. */
+/* Converts `count` elements on the host, rounding to nearest even. Only float types convert to another. The arrays must
+ * not overlap. */
 FAR_API far_status far_convert(far_type to_type, void *to, far_type from_type, const void *from, size_t count);
 
 #endif

@@ -5,8 +5,9 @@
 
 #include <stdlib.h>
 
-/* K and V that items in flight may share. About half of an H100's L2, each side of which keeps its own copies. */
-static const int64_t cached_key_bytes = 24 << 20;
+/* The K and V of a section. Small sections keep them in the cache. The last is as large as an H100's L2 can bear, so
+ * that it has enough short items to even out the end of the launch. */
+enum { SECTION_BYTES = 8 << 20, LAST_SECTION_BYTES = 24 << 20 };
 
 /* A shorter part costs more in storing and merging its state than it saves. */
 enum { MIN_PART_TILES = 4 };
@@ -49,14 +50,14 @@ static void split_keys(far_grid *grid, const far_band *band, const far_tiles *ti
 }
 
 /* Issuing the longest items of many units first balances the load, as long as their keys stay in the cache. */
-static int choose_section(const far_task *task, int units)
+static int choose_section(const far_task *task, int units, int64_t section_bytes)
 {
     const far_grid *grid = &task->params.grid;
     const far_band *band = &task->params.band;
     const far_format *k = &task->params.views[FAR_SLOT_K].format, *v = &task->params.views[FAR_SLOT_V].format;
     const bool equal_items = band->low <= -grid->queries && band->high >= grid->keys;
     const int64_t row_bytes = (int64_t)far_type_size((far_type)k->type) * (k->width + v->width);
-    const int64_t kv_heads = equal_items ? 1 : far_max(cached_key_bytes / (row_bytes * grid->keys), 1);
+    const int64_t kv_heads = equal_items ? 1 : far_max(section_bytes / (row_bytes * grid->keys), 1);
     return (int)far_min(kv_heads * (task->params.views[FAR_SLOT_K].group / grid->pack), units);
 }
 
@@ -75,7 +76,8 @@ void far_grid_plan(far_task *task, const far_variant *variant, const far_device 
     if (may_split)
         split_keys(grid, &task->params.band, tiles, resident_groups(variant, device) / packs / grid->ranks);
     grid->items = packs * grid->parts * grid->ranks;
-    grid->section = choose_section(task, packs * grid->parts);
+    grid->section = choose_section(task, packs * grid->parts, SECTION_BYTES);
+    grid->last_section = choose_section(task, packs * grid->parts, LAST_SECTION_BYTES);
 }
 
 far_status far_grid_workspace(const far_context *context, cl_mem *workspace)

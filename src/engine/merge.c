@@ -19,10 +19,10 @@ static far_status launch(far_submission *submission, const far_task *task, int t
 
 static far_status run(far_submission *submission, const far_task *task)
 {
-    static const int ladder[] = {256, 32, 1};
-    const bool on_gpu = submission->context->device.info.type & CL_DEVICE_TYPE_GPU;
+    static const int for_gpus[] = {256, 32, 1}, for_cpus[] = {8, 2, 1};
+    const int *ladder = submission->context->device.info.type & CL_DEVICE_TYPE_GPU ? for_gpus : for_cpus;
     far_status status = FAR_UNSUPPORTED;
-    for (size_t i = on_gpu ? 0 : FAR_COUNT(ladder) - 1; i < FAR_COUNT(ladder) && status == FAR_UNSUPPORTED; i++)
+    for (size_t i = 0; i < FAR_COUNT(for_gpus) && status == FAR_UNSUPPORTED; i++)
         status = launch(submission, task, ladder[i]);
     return status;
 }

@@ -15,9 +15,9 @@ static int rungs(const far_device *device, const far_variant *variant, far_tiles
     /* The sums of 64 rows fill half of AVX-512's registers, and those of 16 rows half of AVX2's. */
     int rows = device->float_lanes >= 16 ? 64 : 16;
 
-    /* Q and o live on a worker thread's stack, which may be as small as 512 KB. */
-    enum { MAX_TILE_BYTES = 160 << 10 };
-    while (rows * (variant->k.width + variant->v.width) * (int)sizeof(float) > MAX_TILE_BYTES)
+    /* Q and o live on a worker thread's stack, beside the scores and the driver's frames. */
+    while (rows > 16 &&
+           (size_t)rows * (size_t)(variant->k.width + variant->v.width) * sizeof(float) > device->stack_bytes / 3)
         rows /= 2;
 
     tiles[0] = (far_tiles){.threads = 1, .blocks = 1, .block_rows = rows, .keys = 64};

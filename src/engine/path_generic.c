@@ -5,7 +5,6 @@ static void adjust(far_variant *variant, const far_task *task) { (void)variant, 
 
 static int rungs(const far_device *device, const far_variant *variant, far_tiles tiles[FAR_MAX_RUNGS])
 {
-    (void)device;
     /* A work-item holds a sixteenth of each of its rows of o. Wider heads get fewer rows, to stay near 64 registers. */
     const int own_rows = variant->v.width <= 128 ? 8 : variant->v.width <= 256 ? 4 : 2;
     const far_tiles ladder[] = {
@@ -14,11 +13,16 @@ static int rungs(const far_device *device, const far_variant *variant, far_tiles
         {.threads = 16, .block_rows = own_rows, .keys = 16},      /* 5 KB */
         {.threads = 1, .block_rows = 1, .keys = 4},               /* all that OpenCL guarantees */
     };
-    for (size_t i = 0; i < FAR_COUNT(ladder); i++) {
-        tiles[i] = ladder[i];
-        tiles[i].blocks = 1;
-    }
-    return FAR_COUNT(ladder);
+
+    /* On a CPU, all that each work-item holds across a barrier goes on one stack. An overflow gives no error code. */
+    enum { STACK_BYTES_A_THREAD = 24 << 10 };
+    int count = 0;
+    for (size_t i = 0; i < FAR_COUNT(ladder); i++)
+        if ((size_t)ladder[i].threads * STACK_BYTES_A_THREAD <= device->stack_bytes || ladder[i].threads == 1) {
+            tiles[count] = ladder[i];
+            tiles[count++].blocks = 1;
+        }
+    return count;
 }
 
 const far_path_rules far_generic_path = {

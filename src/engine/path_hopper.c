@@ -9,22 +9,15 @@ enum {
     MAX_STAGES = 6,
 };
 
-/* The conditions of the copy engine (TMA). */
-static bool can_copy(const far_view *view)
-{
-    return view->format.layout == FAR_ALIGNED &&
-           far_max(view->batch_stride, far_max(view->head_stride, view->token_stride)) < INT64_C(1) << 40;
-}
-
 static const char *objection(const far_task *task)
 {
-    const far_view *loaded[] = {&task->params.views[FAR_SLOT_K], &task->params.views[FAR_SLOT_V]};
-    for (size_t i = 0; i < FAR_COUNT(loaded) && loaded[i]->format.type; i++) {
-        if (loaded[i]->format.type == FAR_F32)
+    const far_format loaded[] = {task->params.views[FAR_SLOT_K].format, task->params.views[FAR_SLOT_V].format};
+    for (size_t i = 0; i < FAR_COUNT(loaded) && loaded[i].type; i++) {
+        if (loaded[i].type == FAR_F32)
             return "k and v (for key scores, q) must be f16 or bf16";
-        if (loaded[i]->format.width % 8 || loaded[i]->format.width > MAX_DIM)
+        if (loaded[i].width % 8 || loaded[i].width > MAX_DIM)
             return "head dims must be multiples of 8, up to 256";
-        if (!can_copy(loaded[i]))
+        if (loaded[i].layout != FAR_ALIGNED)
             return "each row of k and v (for key scores, q) must be contiguous, and start on a 16-byte boundary";
     }
     return NULL;
@@ -41,7 +34,9 @@ static int panel_row_bytes(int width) { return (int)far_round_up(width, 64) * 2;
 /* Completes a rung with as many stages as fit. */
 static far_tiles fill(const far_variant *variant, far_tiles tiles)
 {
-    const int q_bytes = tiles.blocks * BLOCK_ROWS * panel_row_bytes(variant->k.width);
+    tiles.copies_out &= variant->out.type != FAR_F32 && variant->out.layout == FAR_ALIGNED;
+    const int q_bytes = tiles.blocks * BLOCK_ROWS *
+                        (panel_row_bytes(variant->k.width) + tiles.copies_out * panel_row_bytes(variant->v.width));
     const int stage_bytes = tiles.keys * (panel_row_bytes(variant->k.width) + panel_row_bytes(variant->v.width));
     tiles.threads = (1 + tiles.blocks) * WARPGROUP;
     tiles.block_rows = BLOCK_ROWS;
@@ -50,16 +45,18 @@ static far_tiles fill(const far_variant *variant, far_tiles tiles)
     return tiles;
 }
 
+/* As many rows and keys as the registers hold. Three consumers hide each other's softmax best, but have 160 registers
+ * each where two have 232. */
 static far_tiles fastest(const far_variant *variant)
 {
     const int64_t dim = far_max(variant->k.width, variant->v.width);
     if (variant->loop == FAR_LOOP_KEY_SCORES)
-        return (far_tiles){.blocks = 3, .keys = 128, .q_in_registers = dim <= 64};
-    if (dim <= 64)
-        return (far_tiles){.blocks = 3, .keys = 128, .takes_turns = true};
+        return (far_tiles){.blocks = 3, .keys = 128};
+    if (dim <= 96)
+        return (far_tiles){.blocks = 3, .keys = dim <= 64 ? 128 : 80, .copies_out = true};
     if (dim <= 128)
-        return (far_tiles){.blocks = 2, .keys = 128, .q_in_registers = true, .takes_turns = true};
-    return (far_tiles){.blocks = 2, .keys = dim <= 192 ? 96 : 80};
+        return (far_tiles){.blocks = 2, .keys = 128, .q_in_registers = true, .copies_out = true};
+    return (far_tiles){.blocks = 2, .keys = dim <= 192 ? 112 : 80};
 }
 
 static int rungs(const far_device *device, const far_variant *variant, far_tiles tiles[FAR_MAX_RUNGS])
@@ -76,8 +73,8 @@ const far_path_rules far_hopper_path = {
     .rungs = rungs,
     .layout_files = (const char *const[]){"path/hopper/ptx.cl", "path/hopper/layout.cl", NULL},
     .kernel_files = (const char *const[]){"path/hopper/ring.cl", "path/hopper/loads.cl", "path/hopper/producer.cl",
-                                          "path/hopper/wgmma.cl", "path/hopper/tile.cl", "path/hopper/consumer.cl",
-                                          "path/hopper/kernels.cl", NULL},
+                                          "path/hopper/wgmma.cl", "path/hopper/tile.cl", "path/hopper/stores.cl",
+                                          "path/hopper/consumer.cl", "path/hopper/kernels.cl", NULL},
     .groups_per_unit = 1,
     .persistent = true,
     .needs_proof = true,

@@ -106,7 +106,7 @@ static far_status run(proof *p, far_kernel *kernel, const far_variant *variant)
 
     const far_status verdict = judge(p, variant);
     if (verdict == FAR_UNSUPPORTED)
-        far_kernel_refuse(p->context, kernel);
+        far_kernel_refuse(p->context, kernel, true);
     return verdict;
 }
 

@@ -69,7 +69,7 @@ static void define_constants(const far_variant *variant, far_text *source)
         {"TILE_KEYS", tiles->keys},
         {"STAGES", tiles->stages},
         {"Q_IN_REGISTERS", tiles->q_in_registers},
-        {"TAKES_TURNS", tiles->takes_turns},
+        {"COPIES_OUT", tiles->copies_out},
         {"FUSE_SCALE", variant->fuses_scale},
         {"DIM", variant->k.width},
         {"V_DIM", (int)far_max(variant->v.width, 1)},
@@ -98,7 +98,7 @@ void far_variant_source(const far_variant *variant, far_text *source)
     define_constants(variant, source);
     add_files(source, FILES("abi.h", "base.cl"));
     add_files(source, path->layout_files);
-    add_files(source, FILES("tensor.cl", "job.cl", "pattern/band.cl", "storage/strided.cl"));
+    add_files(source, FILES("tensor.cl", "job.cl", "mask.cl", "pattern/band.cl", "storage/strided.cl"));
     add_files(source, FILES("softmax.cl", "weights.cl", "epilogue.cl"));
     add_files(source, path->kernel_files);
 }
@@ -137,7 +137,7 @@ far_status far_variant_kernel(far_context *context, const far_variant *variant, 
     *kernel = far_kernel_find(context, variant, sizeof *variant);
     if (!*kernel)
         FAR_TRY(build(context, variant, kernel));
-    if (!(*kernel)->handle)
+    if ((*kernel)->refused)
         return FAR_FAIL(FAR_UNSUPPORTED, "the device refused %s: %s", (*kernel)->description, (*kernel)->refusal);
     return FAR_OK;
 }

@@ -13,7 +13,7 @@ typedef enum far_loop { FAR_LOOP_ATTEND, FAR_LOOP_KEY_SCORES, FAR_LOOP_MERGE } f
 typedef struct far_tiles {
     int threads;
     int blocks, block_rows, keys;
-    int stages, q_in_registers, takes_turns; /* hopper only */
+    int stages, q_in_registers, copies_out; /* hopper only */
 } far_tiles;
 
 /* All ints, so that variants compare as bytes. */

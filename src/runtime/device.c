@@ -3,6 +3,7 @@
 #include "runtime/error.h"
 #include "runtime/numbers.h"
 
+#include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -23,6 +24,18 @@ static bool is_sm_90(cl_device_id id)
     return clGetDeviceInfo(id, NV_COMPUTE_CAPABILITY_MAJOR, sizeof major, &major, NULL) == CL_SUCCESS &&
            clGetDeviceInfo(id, NV_COMPUTE_CAPABILITY_MINOR, sizeof minor, &minor, NULL) == CL_SUCCESS && major == 9 &&
            minor == 0;
+}
+
+/* What a driver's worker threads get unless they ask for more. */
+static size_t default_stack_bytes(void)
+{
+    size_t bytes = 0;
+    pthread_attr_t defaults;
+    if (pthread_attr_init(&defaults) == 0) {
+        pthread_attr_getstacksize(&defaults, &bytes);
+        pthread_attr_destroy(&defaults);
+    }
+    return bytes;
 }
 
 far_status far_device_query(cl_device_id id, far_device *device)
@@ -62,6 +75,7 @@ far_status far_device_query(cl_device_id id, far_device *device)
     info->max_work_group = max_work_group;
     info->has_path[FAR_PATH_AUTO] = info->has_path[FAR_PATH_GENERIC] = true;
     info->has_path[FAR_PATH_CPU] = (info->type & CL_DEVICE_TYPE_CPU) != 0;
+    device->stack_bytes = info->has_path[FAR_PATH_CPU] ? default_stack_bytes() : SIZE_MAX;
     info->has_path[FAR_PATH_HOPPER] = strstr(platform_name, "NVIDIA") && is_sm_90(id);
     return FAR_OK;
 }

@@ -10,6 +10,7 @@ typedef struct far_device {
     cl_uint clock_mhz;
     cl_uint float_lanes; /* of the native vector unit */
     cl_bool shares_host_memory;
+    size_t stack_bytes; /* where work-groups run on the stacks of the host's threads; else SIZE_MAX */
 } far_device;
 
 far_status far_device_query(cl_device_id id, far_device *device);

@@ -76,7 +76,7 @@ far_status far_kernel_add(far_context *context, const void *key, size_t key_size
 
     const far_status status = build(context, recipe, made);
     if (status == FAR_UNSUPPORTED) {
-        far_kernel_refuse(context, made);
+        far_kernel_refuse(context, made, true);
     } else if (status != FAR_OK) {
         release_handle(made);
         free(made);
@@ -86,11 +86,19 @@ far_status far_kernel_add(far_context *context, const void *key, size_t key_size
     return FAR_OK;
 }
 
-void far_kernel_refuse(const far_context *context, far_kernel *kernel)
+void far_kernel_refuse(const far_context *context, far_kernel *kernel, bool for_good)
 {
-    release_handle(kernel);
+    if (for_good)
+        release_handle(kernel);
+    kernel->refused = true;
     snprintf(kernel->refusal, sizeof kernel->refusal, "%s", far_error_message());
     far_log(context, FAR_LOG_WARNING, "stepping down from %s: %s", kernel->description, kernel->refusal);
+}
+
+void far_kernels_pardon(far_context *context)
+{
+    for (far_kernel *kernel = context->kernels; kernel; kernel = kernel->next)
+        kernel->refused = !kernel->handle;
 }
 
 void far_kernels_release(far_context *context)

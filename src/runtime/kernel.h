@@ -6,8 +6,9 @@
 
 typedef struct far_kernel {
     struct far_kernel *next;
-    cl_kernel handle; /* NULL if refused */
-    bool proven;      /* has computed a known answer */
+    cl_kernel handle; /* NULL if it can never run */
+    bool refused;
+    bool proven; /* has computed a known answer */
     const char *name;
     size_t threads;
     char description[128];
@@ -23,7 +24,11 @@ far_status far_kernel_add(far_context *context, const void *key, size_t key_size
                           far_kernel **kernel);
 
 /* Marks a kernel as refused, for the reason in the thread's message, and logs it. */
-void far_kernel_refuse(const far_context *context, far_kernel *kernel);
+void far_kernel_refuse(const far_context *context, far_kernel *kernel, bool for_good);
+
+/* Gives the kernels that were not refused for good another chance. For when a ladder has no rung left, as the cause
+ * may pass: a driver that is short of resources refuses every kernel alike. */
+void far_kernels_pardon(far_context *context);
 
 void far_kernels_release(far_context *context);
 

@@ -4,7 +4,7 @@
 
 #include <stdint.h>
 
-#define FAR_COUNT(array) (sizeof(array) / sizeof *(array))
+#define FAR_COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
 static inline int64_t far_min(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t far_max(int64_t a, int64_t b) { return a > b ? a : b; }

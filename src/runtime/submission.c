@@ -93,6 +93,8 @@ far_status far_submission_close(far_submission *submission, far_status status)
         replace_event(&submission->latest, NULL);
     if (status == FAR_OK && call->report)
         *call->report = submission->report;
+    if (status == FAR_UNSUPPORTED)
+        far_kernels_pardon(context);
     pthread_mutex_unlock(&context->lock);
     return far_logged(context, status);
 }
@@ -159,7 +161,7 @@ static far_status enqueue_kernel(far_submission *submission, far_kernel *kernel,
                                                wait_count, wait, needs_event ? &event : NULL);
     const far_status status = far_opencl(code, "enqueue the kernel");
     if (is_refusal(code)) {
-        far_kernel_refuse(context, kernel);
+        far_kernel_refuse(context, kernel, false);
         return FAR_UNSUPPORTED;
     }
     FAR_TRY(status);

@@ -5,8 +5,9 @@
 #define LANES 16
 #define OWN_ROWS (BLOCK_ROWS / LANES)
 #define OWN_KEYS TILE_KEYS
+#define KEY_OFFSET(k) (k)
 #define FOR_KEYS(k) FOR_ROLLED (k, OWN_KEYS)
-#define MAXIMUM_SLACK 0.0f
+#define MAXIMUM_SLACK 0
 
 typedef float16 lanes;
 typedef int16 lanes_int;
@@ -22,11 +23,9 @@ typedef struct {
 #define DECLARE_TILE(name) tile name
 
 INLINE lanes_int own_row(int r) { return r * LANES + (int16)(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15); }
-INLINE int own_key(int k) { return k; }
+INLINE int first_own_key(void) { return 0; }
+INLINE lanes_int own_keys_below(lanes_int slot) { return slot; }
 INLINE bool leads_row(void) { return true; }
-
-/* Asking would cost more than the work that it saves. */
-INLINE bool in_any_lane(lanes_int condition) { return true; }
 
 INLINE void share_maxima(tile *t, lanes x[OWN_ROWS]) {}
 INLINE void share_sums(tile *t, lanes x[OWN_ROWS]) {}

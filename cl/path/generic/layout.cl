@@ -9,8 +9,9 @@
 #define OWN_ROWS (BLOCK_ROWS / DOWN)
 #define OWN_KEYS (TILE_KEYS / ACROSS)
 #define OWN_CHUNKS DIVIDE_UP(V_DIM, ACROSS *CHUNK) /* of a row of o */
+#define KEY_OFFSET(k) ((k)*ACROSS)
 #define FOR_KEYS(k) FOR_UNROLLED (k, OWN_KEYS)
-#define MAXIMUM_SLACK 0.0f
+#define MAXIMUM_SLACK 0
 
 typedef float lanes;
 typedef int lanes_int;
@@ -48,11 +49,10 @@ typedef struct {
 
 INLINE int across(void) { return (uint)get_local_id(0) % ACROSS; }
 INLINE int own_row(int r) { return r * DOWN + (uint)get_local_id(0) / ACROSS; }
-INLINE int own_key(int k) { return k * ACROSS + across(); }
+INLINE int first_own_key(void) { return across(); }
+INLINE int own_key(int k) { return first_own_key() + KEY_OFFSET(k); }
+INLINE lanes_int own_keys_below(lanes_int slot) { return (uint)max(slot - across() + ACROSS - 1, 0) / ACROSS; }
 INLINE bool leads_row(void) { return across() == 0; }
-
-/* The answer must be the same for the whole work-group, and asking would cost a barrier. */
-INLINE bool in_any_lane(lanes_int condition) { return true; }
 
 INLINE lanes larger(lanes a, lanes b) { return fmax(a, b); }
 INLINE lanes fast_exp2(lanes x) { return exp2(x); }

@@ -106,4 +106,5 @@ INLINE void tile_store(tile *t, const softmax *sm, const job *j, const block *b)
     FOR_ROWS (r)
         if (place_of(j, b, own_row(r)).live && leads_row())
             row_store_summary(j, &ends[r]);
+    END_DIVERGENCE();
 }

@@ -23,6 +23,14 @@ INLINE int receive(consumer *c, tile *t, const job *j, position at)
     return flags;
 }
 
+INLINE mask mask_at(const consumer *c, const job *j, position at, int flags)
+{
+    const block b = order_at(c, at)->block;
+    segment s = order_at(c, at)->segment;
+    s.edge = flags & EDGE;
+    return mask_of(j, &b, &s);
+}
+
 INLINE void hand_back_keys(const consumer *c, const job *j, position at, int flags)
 {
     hand_back(&c->ring->k_handover[at.stage]);
@@ -30,40 +38,28 @@ INLINE void hand_back_keys(const consumer *c, const job *j, position at, int fla
 }
 
 #if LOOP_ATTEND
-/* Consumers start their products in turn, so that one's softmax runs beside another's products. */
-INLINE void take_turn(const consumer *c)
-{
-    if (TAKES_TURNS)
-        named_wait(TURN_BARRIER(c->index), 2 * WARPGROUP);
-}
-
-INLINE void pass_turn(const consumer *c)
-{
-    if (TAKES_TURNS)
-        named_arrive(TURN_BARRIER(c->index == BLOCKS - 1 ? 0 : c->index + 1), 2 * WARPGROUP);
-}
-
 typedef struct {
     position at, before;
     int flags, flags_before;
-} step;
+} progress;
 
 /* Starts this step's QK and the previous step's PV, and runs the softmax while the latter is in flight. That holds
  * across the end of a block too, so the tensor cores never wait for a block's first softmax.
  *
  * `scores` and `values` say which products there are. They must be constants: where a product might or might not be
  * in flight, the assembler gives up on overlapping. */
-INLINE bool multiply(consumer *c, tile *t, softmax *sm, const job *j, const step *now, bool scores, bool values)
+INLINE bool multiply(consumer *c, tile *t, softmax *sm, const job *j, const progress *now, bool scores, bool values)
 {
     local handover *v_handover = &c->ring->v_handover[now->before.stage];
-    take_turn(c);
-    if (scores)
+    mask m;
+    if (scores) {
         start_scores(t, local_address(c->ring->q[c->index]), k_tile(c->ring, now->at));
+        m = mask_at(c, j, now->at, now->flags);
+    }
     if (values || now->flags_before & LOADED)
         wait_until_full(v_handover, now->before.lap);
     if (values)
         start_values(t, v_tile(c->ring, now->before), !(now->flags_before & FIRST));
-    pass_turn(c);
 
     if (scores && values)
         wgmma_wait_all_but_last();
@@ -73,11 +69,8 @@ INLINE bool multiply(consumer *c, tile *t, softmax *sm, const job *j, const step
 
     bool raised = false;
     if (scores) {
-        const block b = order_at(c, now->at)->block;
-        segment s = order_at(c, now->at)->segment;
-        s.edge = now->flags & EDGE;
         pin_scores(t);
-        raised = softmax_update(t, sm, j, &b, &s);
+        raised = softmax_update(t, sm, j, &m);
         pin_scores(t);
     }
 
@@ -96,10 +89,7 @@ INLINE void consume(consumer *c, const job *j)
 {
     tile t;
     softmax sm;
-    if (c->index == BLOCKS - 1)
-        pass_turn(c);
-
-    step now = {0};
+    progress now = {0};
     do {
         now.flags = receive(c, &t, j, now.at);
         softmax ended = sm;
@@ -118,15 +108,14 @@ INLINE void consume(consumer *c, const job *j)
 
         if (now.flags_before & LAST) {
             const block b = order_at(c, now.before)->block;
-            tile_store(&t, &ended, j, &b);
+            tile_store(&t, &ended, c->ring, c->index, j, &b);
         } else if (raised) {
             rescale_o(&t, sm.rescale);
         }
-        now = (step){.at = next_position(now.at), .before = now.at, .flags_before = now.flags};
+        now = (progress){.at = next_position(now.at), .before = now.at, .flags_before = now.flags};
     } while (now.flags_before & LOADED);
 
-    if (c->index == 0) /* no arrival is left unanswered */
-        take_turn(c);
+    finish_stores(j);
 }
 #else
 INLINE void consume(consumer *c, const job *j)
@@ -140,18 +129,18 @@ INLINE void consume(consumer *c, const job *j)
             continue;
         }
         const block b = order_at(c, at)->block;
-        segment s = order_at(c, at)->segment;
-        s.edge = flags & EDGE;
+        const segment s = order_at(c, at)->segment;
         if (flags & FIRST)
             weights_begin(&sums);
 
         start_scores(&t, local_address(c->ring->q[c->index]), k_tile(c->ring, at));
+        const mask m = mask_at(c, j, at, flags);
         weights_fetch_totals(&sums, j, &b, &s);
         wgmma_wait_all();
         pin_scores(&t);
         hand_back_keys(c, j, at, flags);
 
-        weights_add(&t, &sums, j, &b, &s);
+        weights_add(&t, &sums, &m);
         if (flags & LAST)
             weights_store(&t, &sums, j, &b);
     }

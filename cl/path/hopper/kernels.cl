@@ -2,9 +2,12 @@
  * and gives most of its registers to the others, which are the consumers. */
 
 /* A multiprocessor has 512 registers for each thread of a warpgroup, handed out in eights. */
-#if BLOCKS == 2
+#if BLOCKS == 2 && PATTERN_LISTS
 #define PRODUCER_REGISTERS 56
 #define CONSUMER_REGISTERS 224
+#elif BLOCKS == 2
+#define PRODUCER_REGISTERS 40
+#define CONSUMER_REGISTERS 232
 #else
 #define PRODUCER_REGISTERS 32
 #define CONSUMER_REGISTERS 160
@@ -21,11 +24,13 @@ KERNEL ENTRY(JOB_ARGUMENTS)
     named_wait(0, THREADS);
 
     if (warpgroup == 0) {
-        PTX(SM_90A("setmaxnreg.dec.sync.aligned.u32 " QUOTE(PRODUCER_REGISTERS) ";"));
+        PTX(SM_90A("setmaxnreg.dec.sync.aligned.u32 " QUOTE(PRODUCER_REGISTERS) ";")::: "memory");
         if (warp == 0)
             produce(&memory, &j);
     } else {
-        PTX(SM_90A("setmaxnreg.inc.sync.aligned.u32 " QUOTE(CONSUMER_REGISTERS) ";"));
+        PTX(SM_90A("setmaxnreg.inc.sync.aligned.u32 " QUOTE(CONSUMER_REGISTERS) ";")::: "memory");
+        if (COPIES_OUT)
+            acquire_map(&j, OUT_MAP);
         consumer c = {.ring = &memory, .index = warpgroup - 1};
         consume(&c, &j);
     }

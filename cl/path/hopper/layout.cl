@@ -7,10 +7,11 @@
 #define OWN_ROWS 2
 #define OWN_KEYS (TILE_KEYS / 4)
 #define OWN_COLUMNS (PADDED_V_DIM / 4)
+#define KEY_OFFSET(k) ((k) / 2 * 8 + (k) % 2)
 #define FOR_KEYS(k) FOR_UNROLLED (k, OWN_KEYS)
 
 /* Weights then stay below 2^8, far from where 16 bits overflow, and few tiles after a row's first raise its m. */
-#define MAXIMUM_SLACK 8.0f
+#define MAXIMUM_SLACK 8
 
 #define WARPGROUP 128
 #define STEP 16 /* the depth of one wgmma */
@@ -27,7 +28,11 @@ typedef struct {
 } tile;
 
 INLINE int own_row(int r) { return thread_id() % WARPGROUP / 32 * 16 + lane_id() / 4 + 8 * r; }
-INLINE int own_key(int k) { return k / 2 * 8 + k % 2 + lane_id() % 4 * 2; }
+INLINE int first_own_key(void) { return lane_id() % 4 * 2; }
+INLINE lanes_int own_keys_below(lanes_int slot)
+{
+    return ((slot - first_own_key() + 7) >> 3) + ((slot - first_own_key() + 6) >> 3);
+}
 INLINE bool leads_row(void) { return lane_id() % 4 == 0; }
 INLINE bool in_any_lane(lanes_int condition) { return warp_any(condition); }
 
@@ -35,6 +40,16 @@ INLINE lanes larger(lanes a, lanes b)
 {
     __asm__("max.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
     return a;
+}
+
+/* At least the largest of the work-item's scores in a row. Positive floats order as their bits do, and the integer
+ * maximum takes three operands, so this is half the work of the true maximum. */
+INLINE lanes score_bound(const tile *t, int r)
+{
+    int bound = 0;
+    FOR_KEYS (k)
+        bound = max(bound, as_int(t->scores[k][r]));
+    return as_float(bound);
 }
 
 INLINE lanes fast_exp2(lanes x)

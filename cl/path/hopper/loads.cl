@@ -3,7 +3,7 @@
 /* Q of another type or layout than the copy engine can take is converted by its consumer. */
 #define COPIES_Q(j) ((j)->q.format.type == (j)->k.format.type && (j)->q.format.layout == FAR_ALIGNED)
 
-enum { Q_MAP, K_MAP, V_MAP, MAP_COUNT, MAP_BYTES = 128 };
+enum { Q_MAP, K_MAP, V_MAP, OUT_MAP, MAP_COUNT, MAP_BYTES = 128 };
 
 INLINE global uchar *tensor_map(const job *j, int which)
 {
@@ -19,29 +19,32 @@ typedef struct {
 #define MAP_WIDE_FIELD(name, value) SM_90A("tensormap.replace.tile." name ".shared::cta.b1024.b64 [%0], " value ";")
 #define MAP_AXIS(draft, axis, before, from) \
     PTX(MAP_FIELD("global_dim", axis ", %1") MAP_FIELD("box_dim", axis ", %2") MAP_FIELD("element_stride", axis ", 1") \
-            MAP_WIDE_FIELD("global_stride", before ", %3"), \
-        "r"(draft), "r"((from).size), "r"((from).box), "l"((from).stride))
+            MAP_WIDE_FIELD("global_stride", before ", %3")::"r"(draft), \
+        "r"((from).size), "r"((from).box), "l"((from).stride) \
+        : "memory")
 
 /* Describes a tensor to the copy engine, which reads zeros outside it. Doing this on the device spares the host the
  * CUDA driver API. A whole warp calls it, with 128 bytes of local memory for the draft. */
 INLINE void write_map(global uchar *map, uint draft, const tensor *t, map_axis inner, map_axis outer, int batches)
 {
-    PTX("st.shared.u32 [%0], 0;", "r"(draft + 4 * lane_id()));
+    PTX("st.shared.u32 [%0], 0;" ::"r"(draft + 4 * lane_id()) : "memory");
     sync_warp();
     if (lane_id() == 0) {
         /* The rank is given less one; element type 6 is f16, which copies bf16 as well; swizzle mode 3 is 128 bytes. */
         PTX(MAP_WIDE_FIELD("global_address", "%1") MAP_FIELD("rank", "3") MAP_FIELD("elemtype", "6")
                 MAP_FIELD("swizzle_mode", "3") MAP_FIELD("global_dim", "0, %2") MAP_FIELD("box_dim", "0, %3")
-                    MAP_FIELD("element_stride", "0, 1"),
-            "r"(draft), "l"((ulong)t->base), "r"(t->format.width), "r"(PANEL_COLUMNS));
+                    MAP_FIELD("element_stride", "0, 1")::"r"(draft),
+            "l"((ulong)t->base), "r"(t->format.width), "r"(PANEL_COLUMNS)
+            : "memory");
         MAP_AXIS(draft, "1", "0", inner);
         MAP_AXIS(draft, "2", "1", outer);
         MAP_AXIS(draft, "3", "2", ((map_axis){batches, 1, t->batch_stride}));
     }
     sync_warp();
     PTX("tensormap.cp_fenceproxy.global.shared::cta.tensormap::generic.release.gpu.sync.aligned [%0], [%1], 128;"
-        "cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;",
-        "l"((ulong)map), "r"(draft));
+        "cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;" ::"l"((ulong)map),
+        "r"(draft)
+        : "memory");
 }
 
 INLINE void write_key_map(const job *j, int which, uint draft, const tensor *kv)
@@ -50,14 +53,20 @@ INLINE void write_key_map(const job *j, int which, uint draft, const tensor *kv)
               (map_axis){j->grid.heads / kv->group, 1, kv->head_stride}, j->grid.batches);
 }
 
+INLINE void write_block_map(const job *j, int which, uint draft, const tensor *t)
+{
+    write_map(tensor_map(j, which), draft, t, (map_axis){j->grid.heads / t->group, j->grid.pack, t->head_stride},
+              (map_axis){j->grid.queries, j->grid.block_tokens, t->token_stride}, j->grid.batches);
+}
+
 /* One warp each writes the maps, with drafts in the ring's tiles, which are not yet in use. */
 INLINE void write_maps(local ring *r, const job *j, uint warp)
 {
     const uint draft = local_address(r->q) + warp * MAP_BYTES;
     if (warp == Q_MAP && COPIES_Q(j))
-        write_map(tensor_map(j, Q_MAP), draft, &j->q,
-                  (map_axis){j->grid.heads / j->q.group, j->grid.pack, j->q.head_stride},
-                  (map_axis){j->grid.queries, j->grid.block_tokens, j->q.token_stride}, j->grid.batches);
+        write_block_map(j, Q_MAP, draft, &j->q);
+    if (warp == OUT_MAP && COPIES_OUT && is_plain_result(j))
+        write_block_map(j, OUT_MAP, draft, &j->out);
     if (warp == K_MAP)
         write_key_map(j, K_MAP, draft, &j->k);
     if (warp == V_MAP && LOOP_ATTEND)
@@ -65,10 +74,10 @@ INLINE void write_maps(local ring *r, const job *j, uint warp)
     fence_async_proxy();
 }
 
-INLINE void acquire_maps(const job *j)
+/* A thread calls this before it uses a map. */
+INLINE void acquire_map(const job *j, int which)
 {
-    FOR_UNROLLED (which, MAP_COUNT)
-        PTX("fence.proxy.tensormap::generic.acquire.gpu [%0], 128;", "l"((ulong)tensor_map(j, which)));
+    PTX("fence.proxy.tensormap::generic.acquire.gpu [%0], 128;" ::"l"((ulong)tensor_map(j, which)) : "memory");
 }
 
 /* One lane calls this. `rows` is how many the map's box has. */
@@ -78,9 +87,9 @@ INLINE void copy_tile(uint tile_address, int panels, uint panel_bytes, uint rows
     mbarrier_arrive_expecting(full, panels * rows * PANEL_ROW_BYTES);
     FOR_UNROLLED (panel, panels)
         PTX("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
-            " [%0], [%1, {%2, %3, %4, %5}], [%6];",
-            "r"(tile_address + panel * panel_bytes), "l"((ulong)map), "r"(panel * PANEL_COLUMNS), "r"(at.x), "r"(at.y),
-            "r"(at.z), "r"(local_address(full)));
+            " [%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(tile_address + panel * panel_bytes),
+            "l"((ulong)map), "r"(panel * PANEL_COLUMNS), "r"(at.x), "r"(at.y), "r"(at.z), "r"(local_address(full))
+            : "memory");
 }
 
 /* The whole warp calls this. Eight lanes copy a row of a panel; what lies past the count or the width becomes zero. */
@@ -97,16 +106,16 @@ INLINE void gather_tile(uint tile_address, int panels, const job *j, const tenso
             FOR_UNROLLED (panel, panels) {
                 const bool inside = key >= 0 && panel * PANEL_COLUMNS + column < kv->format.width;
                 if (TILE_KEYS % 32 == 0 || slot < TILE_KEYS)
-                    PTX("cp.async.cg.shared.global [%0], [%1], 16, %2;",
-                        "r"(tile_address + swizzled(slot, panel * PANEL_COLUMNS + column, KV_PANEL_BYTES)),
-                        "l"((ulong)(row + panel * PANEL_ROW_BYTES)), "r"(inside ? 16 : 0));
+                    PTX("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(
+                            tile_address + swizzled(slot, panel * PANEL_COLUMNS + column, KV_PANEL_BYTES)),
+                        "l"((ulong)(row + panel * PANEL_ROW_BYTES)), "r"(inside ? 16 : 0)
+                        : "memory");
             }
         }
     }
-    PTX("cp.async.mbarrier.arrive.shared::cta.b64 [%0];", "r"(local_address(full)));
+    PTX("cp.async.mbarrier.arrive.shared::cta.b64 [%0];" ::"r"(local_address(full)) : "memory");
     sync_warp();
-    if (lane_id() == 0)
-        mbarrier_arrive(full);
+    mbarrier_arrive_once(full);
 }
 
 /* The whole warp calls this, with the same block and segment. */

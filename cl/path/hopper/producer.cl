@@ -12,33 +12,57 @@ INLINE uint segment_rank(const segment *s) { return (s->first + TILE_KEYS) | (ui
 typedef struct {
     position at;
     uint q_lap; /* of this lane's consumer */
+
+    /* V is sent one step late, in the order in which the consumers free the tiles. Otherwise the wait for a V tile
+     * would hold up the next K, and the drawing of the next item. */
+    position v_at;
+    int v_leader; /* whose order has its segment; -1 before the first */
 } producer;
 
-/* Fills the next stage with the segment of lane `leader`, and gives each consumer its lane's order. */
-INLINE void send(producer *p, local ring *r, const job *j, const order *own, int leader)
+INLINE void send_values(const producer *p, local ring *r, const job *j)
 {
-    const position at = p->at;
-    const segment s = {.first = from_lane(own->segment.first, leader),
-                       .count = from_lane(own->segment.count, leader),
-                       .listed = from_lane(own->segment.listed, leader)};
-    wait_until_free(&r->k_handover[at.stage], at.lap);
-    if (lane_id() < BLOCKS)
-        r->orders[at.lap][at.stage][lane_id()] = *own;
-    sync_warp();
-    load_keys(k_tile(r, at), K_PANELS, j, K_MAP, &own->block, &s, &r->k_handover[at.stage].full);
+    if (!LOOP_ATTEND || p->v_leader < 0)
+        return;
+    const order owed = r->orders[p->v_at.lap][p->v_at.stage][p->v_leader];
+    local handover *h = &r->v_handover[p->v_at.stage];
+    wait_until_free(h, p->v_at.lap);
+    load_keys(v_tile(r, p->v_at), V_PANELS, j, V_MAP, &owed.block, &owed.segment, &h->full);
+}
 
+INLINE void send_queries(producer *p, local ring *r, const job *j, const order *own)
+{
     if (COPIES_Q(j) && own->flags & FIRST) {
         wait_until_free(&r->q_handover[lane_id()], p->q_lap);
         load_queries(r, lane_id(), j, &own->block);
         p->q_lap ^= 1;
     }
     sync_warp();
+}
 
-    if (LOOP_ATTEND) {
-        wait_until_free(&r->v_handover[at.stage], at.lap);
-        load_keys(v_tile(r, at), V_PANELS, j, V_MAP, &own->block, &s, &r->v_handover[at.stage].full);
-    }
-    p->at = next_position(at);
+INLINE void write_orders(const producer *p, local ring *r, const order *own)
+{
+    wait_until_free(&r->k_handover[p->at.stage], p->at.lap);
+    if (lane_id() < BLOCKS)
+        r->orders[p->at.lap][p->at.stage][lane_id()] = *own;
+    sync_warp();
+}
+
+/* Fills the next stage with the segment of lane `leader`, and gives each consumer its lane's order. */
+INLINE void send(producer *p, local ring *r, const job *j, const order *own, int leader)
+{
+    const segment s = {.first = from_lane(own->segment.first, leader),
+                       .count = from_lane(own->segment.count, leader),
+                       .listed = from_lane(own->segment.listed, leader)};
+    if (Q_IN_REGISTERS) /* its tile has been free since the previous block's first step */
+        send_queries(p, r, j, own);
+    write_orders(p, r, own);
+    load_keys(k_tile(r, p->at), K_PANELS, j, K_MAP, &own->block, &s, &r->k_handover[p->at.stage].full);
+    send_values(p, r, j);
+    if (!Q_IN_REGISTERS)
+        send_queries(p, r, j, own);
+    p->v_at = p->at;
+    p->v_leader = leader;
+    p->at = next_position(p->at);
 }
 
 INLINE void produce_item(producer *p, local ring *r, const job *j, int item)
@@ -65,15 +89,15 @@ INLINE void produce_item(producer *p, local ring *r, const job *j, int item)
 
 INLINE void produce(local ring *r, const job *j)
 {
-    acquire_maps(j);
-    producer p = {0};
+    acquire_map(j, Q_MAP);
+    acquire_map(j, K_MAP);
+    acquire_map(j, V_MAP);
+    producer p = {.v_leader = -1};
     for (int item = get_group_id(0); item < j->grid.items; item = from_lane(lane_id() == 0 ? draw_item(j) : 0, 0))
         produce_item(&p, r, j, item);
 
-    wait_until_free(&r->k_handover[p.at.stage], p.at.lap);
-    if (lane_id() == 0) {
-        FOR_UNROLLED (consumer, BLOCKS)
-            r->orders[p.at.lap][p.at.stage][consumer].flags = 0;
-        mbarrier_arrive(&r->k_handover[p.at.stage].full);
-    }
+    const order stop = {0};
+    write_orders(&p, r, &stop);
+    mbarrier_arrive_once(&r->k_handover[p.at.stage].full);
+    send_values(&p, r, j);
 }

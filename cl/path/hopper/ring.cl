@@ -38,6 +38,9 @@ typedef struct {
 typedef struct {
     uchar q[BLOCKS][K_PANELS * Q_PANEL_BYTES];
     uchar kv[STAGES][K_PANELS + V_PANELS][KV_PANEL_BYTES];
+#if COPIES_OUT
+    uchar out[BLOCKS][V_PANELS * Q_PANEL_BYTES];
+#endif
     handover q_handover[BLOCKS], k_handover[STAGES], v_handover[STAGES];
 
     /* Orders arrive with K. Two laps of them are kept, so one stays valid during the step after its own. */
@@ -83,8 +86,4 @@ INLINE void wait_until_full(local handover *h, uint lap)
 }
 
 /* Each consumer warp calls this once it has finished with a buffer. */
-INLINE void hand_back(local handover *h)
-{
-    if (lane_id() == 0)
-        mbarrier_arrive(&h->free);
-}
+INLINE void hand_back(local handover *h) { mbarrier_arrive_once(&h->free); }

@@ -5,7 +5,12 @@
 
 /* Named barriers: 0 is the whole work-group's. */
 #define OWN_BARRIER(consumer) (1 + (consumer))
-#define TURN_BARRIER(consumer) (1 + BLOCKS + (consumer))
+/* The 16 bytes of a block's tile that this lane names when its warp moves 16 columns by ldmatrix or stmatrix. */
+INLINE uint matrix_row(int step)
+{
+    return swizzled(thread_id() % WARPGROUP / 32 * 16 + lane_id() % 16, step * STEP + lane_id() / 16 * 8,
+                    Q_PANEL_BYTES);
+}
 
 INLINE void pin_scores(tile *t)
 {
@@ -61,13 +66,12 @@ INLINE void take_queries(tile *t, local ring *r, uint consumer, uint *q_lap, con
     if (!Q_IN_REGISTERS)
         return;
 
-    const uint row = thread_id() % WARPGROUP / 32 * 16 + lane_id() % 16;
     FOR_UNROLLED (step, DIVIDE_UP(DIM, STEP)) {
-        const uint at = local_address(r->q[consumer]) + swizzled(row, step * STEP + lane_id() / 16 * 8, Q_PANEL_BYTES);
-        __asm__ volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                         : "=r"(t->q[step][0]), "=r"(t->q[step][1]), "=r"(t->q[step][2]), "=r"(t->q[step][3])
-                         : "r"(at)
-                         : "memory");
+        const uint at = local_address(r->q[consumer]) + matrix_row(step);
+        PTX("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+            : "=r"(t->q[step][0]), "=r"(t->q[step][1]), "=r"(t->q[step][2]), "=r"(t->q[step][3])
+            : "r"(at)
+            : "memory");
     }
 }
 
@@ -120,38 +124,5 @@ INLINE void rescale_o(tile *t, const lanes rescale[OWN_ROWS])
     FOR_UNROLLED (c, OWN_COLUMNS)
         FOR_ROWS (r)
             t->o[c][r] *= rescale[r];
-}
-
-/* Neighbouring lanes trade pairs of columns, so that each stores four in a row and four lanes fill a 32-byte sector. */
-INLINE void store_row(tile *t, int r, const job *j, const row_end *end, bool live, bool plain)
-{
-    const bool odd = lane_id() % 2;
-    FOR_UNROLLED (step, PADDED_V_DIM / STEP) {
-        const float2 left = (float2)(t->o[4 * step][r], t->o[4 * step + 1][r]);
-        const float2 right = (float2)(t->o[4 * step + 2][r], t->o[4 * step + 3][r]);
-        const float2 given = odd ? left : right;
-        const float2 taken = (float2)(from_lane_xor(given.x, 1), from_lane_xor(given.y, 1));
-        if (live)
-            row_store(j, end, step * STEP + (odd ? 8 : 0) + (lane_id() & 2) * 2,
-                      odd ? (float4)(taken, right) : (float4)(left, taken), plain);
-    }
-}
-
-INLINE void tile_store(tile *t, softmax *sm, const job *j, const block *b)
-{
-    share_sums(t, sm->l);
-    FOR_ROWS (r) {
-        const place p = place_of(j, b, own_row(r));
-        row_end end = {0};
-        if (p.live)
-            end = row_close(j, b->result_batch, p.head, p.token, sm->m[r], sm->l[r]);
-        if (is_plain_result(j))
-            store_row(t, r, j, &end, p.live, true);
-        else
-            store_row(t, r, j, &end, p.live, false);
-        sync_warp();
-        if (p.live && leads_row())
-            row_store_summary(j, &end);
-    }
 }
 #endif

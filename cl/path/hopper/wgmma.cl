@@ -41,28 +41,29 @@
 #define QUOTE_TOKEN(x) #x
 #define QUOTE(x) QUOTE_TOKEN(x)
 
-/* `inputs` and the operands that follow give A and B. Unless `adds`, D's old contents are ignored. */
-#define WGMMA(n, type, d, adds, inputs, layouts, ...) \
-    __asm__ volatile(SM_90A("{.reg .pred p; setp.ne.b32 p, %[add], 0; wgmma.mma_async.sync.aligned.m64n" QUOTE( \
-        n) "k16.f32." QUOTE(type) "." QUOTE(type) " {" JOIN(REGISTERS_, n) "}, " inputs ", p, 1, 1, " layouts ";}") \
-                     : JOIN(OPERANDS_, n)(d) \
-                     : [add] "r"((int)(adds)), __VA_ARGS__)
+/* `inputs` names A and B. Unless %[add], D's old contents are ignored. */
+#define WGMMA_TEXT(n, type, inputs, layouts) \
+    SM_90A("{.reg .pred p; setp.ne.b32 p, %[add], 0; wgmma.mma_async.sync.aligned.m64n" QUOTE(n) "k16.f32." QUOTE( \
+        type) "." QUOTE(type) " {" JOIN(REGISTERS_, n) "}, " inputs ", p, 1, 1, " layouts ";}")
 
-/* B's rows in local memory run along its depth, as K's do, or across it, as V's do. */
+/* A matrix's rows in local memory run along the product's depth, as Q's and K's do, or across it, as V's do. */
 #define ALONG_DEPTH "0"
 #define ACROSS_DEPTH "1"
 
 #define WGMMA_FROM_MEMORY(n, type, d, adds, a_matrix, b_matrix) \
-    WGMMA(n, type, d, adds, "%[a], %[b]", ALONG_DEPTH ", " ALONG_DEPTH, [a] "l"(a_matrix), [b] "l"(b_matrix))
+    PTX(WGMMA_TEXT(n, type, "%[a], %[b]", ALONG_DEPTH ", " ALONG_DEPTH) \
+        : JOIN(OPERANDS_, n)(d) \
+        : [add] "r"((int)(adds)), [a] "l"(a_matrix), [b] "l"(b_matrix))
 
 #define WGMMA_FROM_REGISTERS(n, type, d, adds, a, b_matrix, b_layout) \
-    WGMMA(n, type, d, adds, "{%[a0], %[a1], %[a2], %[a3]}, %[b]", \
-          b_layout, [a0] "r"(a[0]), [a1] "r"(a[1]), [a2] "r"(a[2]), [a3] "r"(a[3]), [b] "l"(b_matrix))
+    PTX(WGMMA_TEXT(n, type, "{%[a0], %[a1], %[a2], %[a3]}, %[b]", b_layout) \
+        : JOIN(OPERANDS_, n)(d) \
+        : [add] "r"((int)(adds)), [a0] "r"(a[0]), [a1] "r"(a[1]), [a2] "r"(a[2]), [a3] "r"(a[3]), [b] "l"(b_matrix))
 
-INLINE void wgmma_fence(void) { PTX(SM_90A("wgmma.fence.sync.aligned;")); }
-INLINE void wgmma_commit(void) { PTX(SM_90A("wgmma.commit_group.sync.aligned;")); }
-INLINE void wgmma_wait_all(void) { PTX(SM_90A("wgmma.wait_group.sync.aligned 0;")); }
-INLINE void wgmma_wait_all_but_last(void) { PTX(SM_90A("wgmma.wait_group.sync.aligned 1;")); }
+INLINE void wgmma_fence(void) { PTX(SM_90A("wgmma.fence.sync.aligned;")::: "memory"); }
+INLINE void wgmma_commit(void) { PTX(SM_90A("wgmma.commit_group.sync.aligned;")::: "memory"); }
+INLINE void wgmma_wait_all(void) { PTX(SM_90A("wgmma.wait_group.sync.aligned 0;")::: "memory"); }
+INLINE void wgmma_wait_all_but_last(void) { PTX(SM_90A("wgmma.wait_group.sync.aligned 1;")::: "memory"); }
 
 /* Describes a matrix that starts `offset` bytes into a tile of panels: see ring.cl. Distances are in 16-byte units. */
 INLINE ulong wgmma_matrix(uint tile_address, uint offset, uint panel_bytes)

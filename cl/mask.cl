@@ -1,0 +1,27 @@
+/* Masks, as one bit for each key that a work-item holds: bit i of word w stands for its own key 32 w + i. Patterns
+ * build them from keys_below(), and so need not know which keys a path gives to whom. */
+
+#define MASK_WORDS DIVIDE_UP(OWN_KEYS, 32)
+
+typedef struct {
+    bool edge; /* if not, all keys are seen, and the bits are not set up */
+    lanes_int seen[MASK_WORDS][OWN_ROWS];
+} mask;
+
+/* The own keys whose slots are below `slot`, which may lie outside the tile. */
+INLINE lanes_int keys_below(lanes_int slot, int word)
+{
+    const lanes_int count = own_keys_below(slot) - 32 * word;
+    return count < 32 ? ~((lanes_int)-1 << max(count, (lanes_int)0)) : -1; /* Oclgrind misreads a scalar bound */
+}
+
+INLINE void mask_scores(tile *t, const mask *m)
+{
+    if (!m->edge)
+        return;
+    FOR_ROWS (r)
+        FOR_KEYS (k) {
+            const lanes_int bit = m->seen[k / 32][r] & (int)(1u << k % 32);
+            t->scores[k][r] = bit != 0 ? t->scores[k][r] : (lanes)-INFINITY;
+        }
+}

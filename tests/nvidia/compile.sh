@@ -1,0 +1,34 @@
+#!/usr/bin/env bash
+# Puts the NVIDIA kernels through clang and ptxas, which needs no GPU. Fails on errors, and on ptxas's notices that it
+# serialised the tensor-core products or ignored the register budget. Prints each kernel's registers and spills.
+#
+# usage: compile.sh SOURCES_PROGRAM FOLDER
+set -euo pipefail
+sources=$1
+folder=$2
+builtins=/usr/lib/clc/nvptx64--nvidiacl.bc
+clang='clang-15' # reads the bitcode of libclc-15
+
+for needed in "$clang" ptxas; do
+    command -v "$needed" >/dev/null || { echo "skipped: $needed is missing" && exit 77; }
+done
+[ -f "$builtins" ] || { echo "skipped: libclc-15 is missing" && exit 77; }
+
+mkdir -p "$folder"
+rm -f "$folder"/*.cl
+"$sources" write "$folder"
+
+for source in "$folder"/*.cl; do
+    stem=${source%.cl}
+    # This clang knows no sm_90 and writes no .reqntid, so the header is made to look like the driver's.
+    "$clang" -cl-std=CL1.2 -target nvptx64-nvidia-nvcl -march=sm_86 -O3 -Werror -Wno-linker-warnings -S -o - \
+        -Xclang -mlink-builtin-bitcode -Xclang "$builtins" "$source" |
+        sed -E "s/^\.version .*/.version 8.5/; s/^\.target sm_86/.target sm_90/
+                /\.entry /,/^\)/ s/^\)/)\n.reqntid ${stem##*.}, 1, 1/" |
+        "$sources" retarget >"$stem.ptx"
+    report=$(ptxas -arch=sm_90a -v -o "$stem.cubin" "$stem.ptx" 2>&1) || { echo "$report" && exit 1; }
+    echo "$(basename "${stem%.*}"): $(grep -oE '[0-9]+ bytes (stack frame|spill stores)' <<<"$report" | paste -sd,)"
+    if grep -E 'Performance Loss|warning' <<<"$report"; then
+        exit 1
+    fi
+done

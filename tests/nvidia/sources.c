@@ -1,0 +1,79 @@
+/* Gives compile.sh the library's own text, so that it checks what the driver would see.
+ *
+ *     sources write FOLDER    writes one NAME.THREADS.cl for each kernel below
+ *     sources retarget        edits PTX from standard input for sm_90a */
+#include "engine/path.h"
+#include "runtime/numbers.h"
+#include "runtime/retarget.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct {
+    const char *name;
+    far_loop loop;
+    far_type q_type, kv_type;
+    int dim, v_dim;
+    int rung;
+} sample;
+
+/* Each shape of tile, both types, and both ways of loading Q. */
+static const sample samples[] = {
+    {"attend-64", FAR_LOOP_ATTEND, FAR_F16, FAR_F16, 64, 64, 0},
+    {"attend-128", FAR_LOOP_ATTEND, FAR_F16, FAR_F16, 128, 128, 0},
+    {"attend-192-128-bf16", FAR_LOOP_ATTEND, FAR_BF16, FAR_BF16, 192, 128, 0},
+    {"attend-256", FAR_LOOP_ATTEND, FAR_F16, FAR_F16, 256, 256, 0},
+    {"attend-72-f32-q", FAR_LOOP_ATTEND, FAR_F32, FAR_F16, 72, 72, 0},
+    {"attend-128-small", FAR_LOOP_ATTEND, FAR_F16, FAR_F16, 128, 128, 1},
+    {"key-scores-128", FAR_LOOP_KEY_SCORES, FAR_F16, FAR_F16, 128, 0, 0},
+};
+
+static int write_sample(const char *folder, const sample *s)
+{
+    far_task task = {.params.scale = 1};
+    task.params.views[FAR_SLOT_Q].format = (far_format){(int)s->q_type, FAR_ALIGNED, s->dim};
+    task.params.views[FAR_SLOT_K].format = (far_format){(int)s->kv_type, FAR_ALIGNED, s->dim};
+    if (s->v_dim)
+        task.params.views[FAR_SLOT_V].format = (far_format){(int)s->kv_type, FAR_ALIGNED, s->v_dim};
+    far_variant variant = far_variant_of(s->loop, FAR_PATH_HOPPER, &task);
+    far_tiles rungs[FAR_MAX_RUNGS];
+    far_hopper_path.rungs(&(far_device){0}, &variant, rungs);
+    variant.tiles = rungs[s->rung];
+
+    far_text path = {0}, source = {0};
+    far_text_print(&path, "%s/%s.%d.cl", folder, s->name, variant.tiles.threads);
+    far_variant_source(&variant, &source);
+    FILE *file = path.failed || source.failed ? NULL : fopen(path.bytes, "w");
+    bool failed = !file || fputs(source.bytes, file) == EOF;
+    if (file && fclose(file) == EOF)
+        failed = true;
+    free(path.bytes);
+    free(source.bytes);
+    return failed;
+}
+
+static int retarget(void)
+{
+    char *ptx = NULL;
+    size_t capacity = 0;
+    far_text edited = {0};
+    if (getdelim(&ptx, &capacity, 0, stdin) > 0)
+        far_retarget_sm_90a(ptx, &edited);
+    const int failed = !edited.bytes || edited.failed || fputs(edited.bytes, stdout) == EOF;
+    free(ptx);
+    free(edited.bytes);
+    return failed;
+}
+
+int main(int argc, char **argv)
+{
+    if (argc == 2 && strcmp(argv[1], "retarget") == 0)
+        return retarget();
+    if (argc != 3 || strcmp(argv[1], "write") != 0)
+        return 2;
+    int failed = 0;
+    for (size_t i = 0; i < FAR_COUNT(samples); i++)
+        failed |= write_sample(argv[2], &samples[i]);
+    return failed;
+}
