@@ -1,5 +1,9 @@
 reference_dep = declare_dependency(
-  link_with: static_library('reference', 'reference.c', dependencies: [farattn_dep.partial_dependency(includes: true, compile_args: true), math]),
+  link_with: static_library(
+    'reference',
+    files('choice.c', 'reference.c', 'sparse.c'),
+    dependencies: [farattn_dep.partial_dependency(includes: true, compile_args: true), math],
+  ),
   include_directories: '.',
   dependencies: math,
 )

@@ -2,34 +2,38 @@
 
 #include <math.h>
 
-#define GIVEN(option) ((option).set || (option).value != 0)
-
 bool reference_sees(const far_attention *attention, int64_t query, int64_t key)
 {
     const far_attention *a = attention;
-    const int64_t offset = GIVEN(a->q_offset) ? a->q_offset.value : a->k.shape[FAR_TOKENS] - a->q.shape[FAR_TOKENS];
+    const int64_t offset =
+        REFERENCE_GIVEN(a->q_offset) ? a->q_offset.value : a->k.shape[FAR_TOKENS] - a->q.shape[FAR_TOKENS];
     const int64_t distance = query + offset - key;
     const bool sink = key < a->sinks;
 
     if (a->causal && distance < 0)
         return false;
-    if (GIVEN(a->window_right) && distance < -a->window_right.value)
+    if (REFERENCE_GIVEN(a->window_right) && distance < -a->window_right.value)
         return false;
-    if (GIVEN(a->window_left) && distance > a->window_left.value && !sink)
+    if (REFERENCE_GIVEN(a->window_left) && distance > a->window_left.value && !sink)
         return false;
-    if (!GIVEN(a->window))
+    if (!REFERENCE_GIVEN(a->window))
         return true;
     return a->complement ? distance >= a->window.value : distance >= 0 && (distance < a->window.value || sink);
 }
 
-static double logit(const reference_stage *stage, int64_t key)
+static bool stage_sees(const reference_stage *stage, int64_t query, int64_t key)
+{
+    return stage->seen ? stage->seen[key] : reference_sees(stage->attention, query, key);
+}
+
+double reference_logit(const reference_stage *stage, int64_t key)
 {
     const far_attention *a = stage->attention;
     const int64_t dim = a->q.shape[FAR_DIM];
     double dot = 0;
     for (int64_t d = 0; d < dim; d++)
         dot += (double)stage->query[d] * (double)stage->keys[key * dim + d];
-    return dot * (GIVEN(a->scale) ? a->scale.value : 1 / sqrt((double)dim));
+    return dot * (REFERENCE_GIVEN(a->scale) ? a->scale.value : 1 / sqrt((double)dim));
 }
 
 reference_row reference_attend(const reference_stage *stages, int stage_count, int64_t query)
@@ -40,15 +44,15 @@ reference_row reference_attend(const reference_stage *stages, int stage_count, i
     double largest = -HUGE_VAL;
     for (const reference_stage *stage = stages; stage < end; stage++)
         for (int64_t key = 0; key < stage->attention->k.shape[FAR_TOKENS]; key++)
-            if (reference_sees(stage->attention, query, key))
-                largest = fmax(largest, logit(stage, key));
+            if (stage_sees(stage, query, key))
+                largest = fmax(largest, reference_logit(stage, key));
 
     double total = 0, squares = 0;
     for (const reference_stage *stage = stages; stage < end; stage++)
         for (int64_t key = 0; key < stage->attention->k.shape[FAR_TOKENS]; key++) {
-            if (!reference_sees(stage->attention, query, key))
+            if (!stage_sees(stage, query, key))
                 continue;
-            const double weight = exp(logit(stage, key) - largest);
+            const double weight = exp(reference_logit(stage, key) - largest);
             total += weight;
             for (int64_t d = 0; d < row.dim; d++) {
                 const double term = weight * (double)stage->values[key * row.dim + d];
@@ -71,8 +75,8 @@ reference_row reference_attend(const reference_stage *stages, int stage_count, i
 void reference_add_scores(const reference_stage *stage, int64_t query, double lse, double *scores)
 {
     for (int64_t key = 0; key < stage->attention->k.shape[FAR_TOKENS]; key++)
-        if (reference_sees(stage->attention, query, key))
-            scores[key] += exp(logit(stage, key) - lse);
+        if (stage_sees(stage, query, key))
+            scores[key] += exp(reference_logit(stage, key) - lse);
 }
 
 double reference_error(const reference_row *row, const float *got)

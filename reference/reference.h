@@ -5,12 +5,15 @@
 
 #include <farattn/attention.h>
 
+#define REFERENCE_GIVEN(option) ((option).set || (option).value != 0)
+
 /* One stage as one query sees it. The values are those on the device, widened to float. */
 typedef struct reference_stage {
     const far_attention *attention; /* read for its shapes and options */
     const float *query;             /* [dim] */
     const float *keys;              /* [keys, dim] of the query's KV head */
     const float *values;            /* [keys, v_dim] */
+    const bool *seen;               /* optional, [keys]: the keys that the query sees, in place of the options */
 } reference_stage;
 
 typedef struct reference_row {
@@ -21,6 +24,8 @@ typedef struct reference_row {
 } reference_row;
 
 bool reference_sees(const far_attention *attention, int64_t query, int64_t key);
+
+double reference_logit(const reference_stage *stage, int64_t key);
 
 /* One softmax over all the stages, for the query with this index. */
 reference_row reference_attend(const reference_stage *stages, int stage_count, int64_t query);
