@@ -28,6 +28,9 @@ math = cc.find_library('m', required: false)
 
 subdir('cl')
 subdir('src')
+if get_option('model') or get_option('tools') or get_option('tests')
+  subdir('src/model')
+endif
 if get_option('tools') or get_option('tests')
   subdir('reference')
   subdir('tools')

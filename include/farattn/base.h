@@ -37,6 +37,10 @@ FAR_API const char *far_status_name(far_status status);
  * the text, which stays valid until the thread's next call. */
 FAR_API const char *far_error_message(void);
 
+/* Sets that text, as printf() would, for libraries that are built on this one and fail in the same way. The arguments
+ * may include the previous text. */
+FAR_API __attribute__((format(printf, 1, 2))) void far_set_message(const char *format, ...);
+
 /* The library's version, "major.minor.patch". */
 FAR_API const char *far_version(void);
 

@@ -7,9 +7,6 @@
 #define FAR_MESSAGE_SIZE 512
 #define FAR_PRINTF(format_index) __attribute__((format(printf, (format_index), (format_index) + 1)))
 
-/* Keeps the message for this thread. The arguments may include the previous one. */
-FAR_PRINTF(1) void far_set_message(const char *format, ...);
-
 /* Sets the message and evaluates to the status. */
 #define FAR_FAIL(status, ...) (far_set_message(__VA_ARGS__), (far_status)(status))
 

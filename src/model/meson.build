@@ -1,0 +1,38 @@
+jansson = dependency('jansson', version: '>= 2.11')
+
+sources = files(
+  'head_entry.c',
+  'layer_patterns.c',
+  'pattern_file.c',
+  'whole_file.c',
+)
+
+# Two targets, as each links with its own kind of core. The shared one proves that the public API is enough; of the
+# core's internal headers these files use only macros.
+model_settings = {'include_directories': include_directories('..'), 'gnu_symbol_visibility': 'hidden', 'install': true}
+libfarattn_model = shared_library(
+  'farattn-model',
+  sources,
+  dependencies: [farattn_dep, jansson, math],
+  version: meson.project_version(),
+  kwargs: model_settings,
+)
+libfarattn_model_static = static_library(
+  'farattn-model',
+  sources,
+  dependencies: [farattn_static_dep, jansson],
+  kwargs: model_settings,
+)
+
+farattn_model_dep = declare_dependency(link_with: libfarattn_model, dependencies: farattn_dep)
+farattn_model_static_dep = declare_dependency(
+  link_with: libfarattn_model_static,
+  dependencies: [farattn_static_dep, jansson],
+)
+meson.override_dependency('farattn-model', farattn_model_dep)
+
+import('pkgconfig').generate(
+  libfarattn_model,
+  description: 'Pattern files and pattern search for farattn',
+  requires: 'farattn',
+)

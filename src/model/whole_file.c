@@ -1,0 +1,66 @@
+#include "model/whole_file.h"
+
+#include "runtime/error.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static far_status cannot(const char *action)
+{
+    char cause[128] = "";
+    strerror_r(errno, cause, sizeof cause);
+    return FAR_FAIL(FAR_INVALID, "cannot %s: %s", action, cause);
+}
+
+far_status far_read_file(const char *path, size_t limit, char **bytes, size_t *size)
+{
+    *bytes = malloc(limit); /* only the pages that are filled cost memory */
+    if (!*bytes)
+        return FAR_NO_HOST_MEMORY();
+    FILE *stream = fopen(path, "rb");
+    if (!stream)
+        return cannot("read");
+    *size = fread(*bytes, 1, limit, stream);
+    const far_status status = ferror(stream) ? cannot("read") : FAR_OK;
+    fclose(stream);
+    FAR_REQUIRE(*size < limit, "the file is too large: the limit is %zu bytes", limit - 1);
+    return status;
+}
+
+/* Unlike mkstemp(), this leaves the permissions to the umask. */
+static int create_beside(const char *path, char *name, size_t size)
+{
+    for (int attempt = 0;; attempt++) {
+        snprintf(name, size, "%s.%d.tmp", path, attempt);
+        const int file = open(name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+        if (file >= 0 || errno != EEXIST)
+            return file;
+    }
+}
+
+far_status far_replace_file(const char *path, const char *text)
+{
+    char resolved[PATH_MAX], temporary[PATH_MAX + 16];
+    struct stat old;
+    const bool exists = stat(path, &old) == 0;
+    FAR_REQUIRE(!exists || S_ISREG(old.st_mode), "cannot write: it is not a regular file");
+    const char *target = exists ? realpath(path, resolved) : path;
+    const int file = target ? create_beside(target, temporary, sizeof temporary) : -1;
+    if (file < 0)
+        return cannot("write");
+
+    if (exists)
+        fchmod(file, old.st_mode & 0777); /* some file systems have none to set */
+    const bool replaced = dprintf(file, "%s\n", text) >= 0 && fsync(file) == 0 && rename(temporary, target) == 0;
+    const far_status status = replaced ? FAR_OK : cannot("write");
+    close(file);
+    if (!replaced)
+        unlink(temporary);
+    return status;
+}
