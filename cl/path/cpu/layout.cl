@@ -8,6 +8,15 @@
 #define KEY_OFFSET(k) (k)
 #define FOR_KEYS(k) FOR_ROLLED (k, OWN_KEYS)
 #define MAXIMUM_SLACK 0
+#define STRIP_SUMS (4 * OWN_ROWS)
+#define DIM_CHUNKS DIVIDE_UP(DIM, CHUNK)
+#define V_DIM_CHUNKS DIVIDE_UP(V_DIM, CHUNK)
+
+#ifdef __has_builtin
+#define HAS_BUILTIN __has_builtin
+#else
+#define HAS_BUILTIN(name) 0
+#endif
 
 typedef float16 lanes;
 typedef int16 lanes_int;
@@ -16,8 +25,9 @@ typedef int16 lanes_int;
 typedef struct {
     lanes scores[OWN_KEYS][OWN_ROWS];
     lanes scale[OWN_ROWS];
-    lanes q[ROUND_UP(DIM, CHUNK)][OWN_ROWS];
-    lanes o[ROUND_UP(V_DIM, CHUNK)][OWN_ROWS];
+    lanes q[DIM_CHUNKS * CHUNK][OWN_ROWS];
+    lanes o[V_DIM_CHUNKS * CHUNK][OWN_ROWS];
+    int live_vectors; /* the later ones only pad the block */
 } tile;
 
 #define DECLARE_TILE(name) tile name
@@ -44,4 +54,22 @@ INLINE lanes fast_exp2(lanes x)
         1.0f +
         f * (0.693146978f + f * (0.240222421f + f * (0.0555073374f + f * (0.00967151265f + f * 0.00132647271f))));
     return fraction * as_float16(as_uint16(exponent) << 23);
+}
+
+#if defined(__AVX512F__) && HAS_BUILTIN(__builtin_ia32_vcvtph2ps512_mask)
+/* One instruction, where PoCL's vload_half16 takes eight. */
+#define PATH_WIDENS_F16
+INLINE float16 widen_f16(ushort16 bits)
+{
+    enum { ALL_LANES = 0xffff, CURRENT_ROUNDING = 4 };
+    return __builtin_ia32_vcvtph2ps512_mask(as_short16(bits), (float16)0.0f, ALL_LANES, CURRENT_ROUNDING);
+}
+#endif
+
+/* OpenCL's prefetch() does nothing on PoCL. Compilers for SPIR have the builtin too, but Oclgrind crashes on it. */
+INLINE void prefetch_line(global const uchar *address)
+{
+#if (defined(__x86_64__) || defined(__aarch64__)) && HAS_BUILTIN(__builtin_prefetch)
+    __builtin_prefetch(address);
+#endif
 }

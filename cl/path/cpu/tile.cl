@@ -1,89 +1,159 @@
 /* The cpu path's products. Both multiply vectors of rows by single elements of K or V, which are first widened into a
- * small array that stays in the L1 cache. */
+ * small array that stays in the L1 cache.
+ *
+ * They leave stale scores in the vectors that only pad a block, which are never stored, and in the slots past a
+ * segment's count, which are masked. */
 
-/* Keys, or columns of V, in one pass. With four vectors of rows that is 16 sums in registers, and 16 FMAs to 8 loads.
- */
-#define STRIP 4
-
+/* The sums that one pass keeps in registers: `height` vectors of rows, by as many keys or columns of V as that leaves.
+ * Sum i belongs to vector i % height and to key or column i / height. */
 typedef struct {
-    lanes at[STRIP][OWN_ROWS];
+    lanes at[STRIP_SUMS];
 } strip;
 
-/* at[i][r] = the sum over n < depth of rows[n][r] * elements[i * across + n * along] */
-INLINE strip multiply_strip(lanes rows[][OWN_ROWS], int depth, const float *elements, int across, int along)
+/* A full block takes strips at least four wide, as a square needs the fewest loads: 8 to 16 FMAs. Any other takes one
+ * vector at a time, and so can stop at the last live one. */
+#define FULL_HEIGHT SMALLER(OWN_ROWS, STRIP_SUMS / 4)
+
+INLINE bool takes_full_height(const tile *t) { return FULL_HEIGHT > 1 && t->live_vectors == OWN_ROWS; }
+
+/* For vector r from `first` on and column x, the sum over n < depth of rows[n][r] * elements[x * across + n * along].
+ */
+INLINE strip multiply_strip(lanes rows[][OWN_ROWS], int first, int height, int depth, const float *elements, int across,
+                            int along)
 {
     strip sums;
-    FOR_UNROLLED (i, STRIP)
-        FOR_ROWS (r)
-            sums.at[i][r] = 0.0f;
+    FOR_UNROLLED (i, STRIP_SUMS)
+        sums.at[i] = 0.0f;
 #pragma unroll 2
     for (int n = 0; n < depth; n++)
-        FOR_UNROLLED (i, STRIP)
-            FOR_ROWS (r)
-                sums.at[i][r] += rows[n][r] * elements[i * across + n * along];
+        FOR_UNROLLED (i, STRIP_SUMS)
+            sums.at[i] += rows[n][first + i % height] * elements[i / height * across + n * along];
     return sums;
+}
+
+/* Each round rotates the bits of an element's index by one, so four of them exchange its row and its column. */
+INLINE void transpose(float16 *to, int to_stride, const float16 *from, int from_stride)
+{
+    float16 square[16];
+    FOR_UNROLLED (i, 16)
+        square[i] = from[i * from_stride];
+    FOR_ROLLED (turn, 4) {
+        float16 dealt[16];
+        FOR_UNROLLED (i, 8) {
+            dealt[i] = (float16)(square[2 * i].even, square[2 * i + 1].even);
+            dealt[i + 8] = (float16)(square[2 * i].odd, square[2 * i + 1].odd);
+        }
+        FOR_UNROLLED (i, 16)
+            square[i] = dealt[i];
+    }
+    FOR_UNROLLED (i, 16)
+        to[i * to_stride] = square[i];
+}
+
+INLINE void prefetch_key(const job *j, const tensor *kv, const block *b, const segment *s, int slot)
+{
+    enum { LINE_BYTES = 64 };
+    if (slot >= s->count || kv->format.layout == FAR_STRIDED)
+        return;
+    global const uchar *row = key_row(j, kv, b, segment_key(j, b, s, slot));
+    const int bytes = kv->format.width * (kv->format.type == FAR_F32 ? sizeof(float) : sizeof(ushort));
+    for (int at = 0; at < bytes; at += LINE_BYTES)
+        prefetch_line(row + at);
 }
 
 INLINE void tile_begin(tile *t, const job *j, const block *b)
 {
-    FOR_ROLLED (row, BLOCK_ROWS)
-        FOR_ROLLED (c, DIVIDE_UP(DIM, CHUNK)) {
-            const chunk x = load_query(j, b, row, c * CHUNK);
-            FOR_UNROLLED (i, CHUNK)
-                ((float *)t->q[c * CHUNK + i])[row] = ((const float *)&x)[i];
-        }
-    FOR_ROLLED (column, ROUND_UP(V_DIM, CHUNK))
+    t->live_vectors = DIVIDE_UP(b->tokens * j->grid.pack, LANES);
+    FOR_ROLLED (r, t->live_vectors) {
+        chunk queries[DIM_CHUNKS][LANES];
+        FOR_ROLLED (lane, LANES)
+            FOR_ROLLED (c, DIM_CHUNKS)
+                queries[c][lane] = load_query(j, b, r * LANES + lane, c * CHUNK);
+        FOR_ROLLED (c, DIM_CHUNKS)
+            transpose(&t->q[c * CHUNK][r], OWN_ROWS, queries[c], 1);
+    }
+    FOR_KEYS (k)
+        FOR_ROWS (r)
+            t->scores[k][r] = 0.0f;
+    FOR_ROLLED (column, V_DIM_CHUNKS * CHUNK)
         FOR_ROWS (r)
             t->o[column][r] = 0.0f;
     FOR_ROWS (r)
         t->scale[r] = j->scale;
 }
 
+/* Meanwhile it prefetches the next strip's keys, and V, whose walk by columns the hardware would not foresee. */
+INLINE void score_strips(tile *t, const job *j, const block *b, const segment *s, int height)
+{
+    const int width = STRIP_SUMS / height;
+    for (int slot = 0; slot < s->count; slot += width) {
+        chunk keys[STRIP_SUMS][DIM_CHUNKS];
+        FOR_ROLLED (i, width) {
+            FOR_ROLLED (c, DIM_CHUNKS)
+                keys[i][c] = load_key(j, &j->k, b, s, slot + i, c * CHUNK);
+            prefetch_key(j, &j->k, b, s, slot + width + i);
+            if (LOOP_ATTEND)
+                prefetch_key(j, &j->v, b, s, slot + i);
+        }
+        for (int r = 0; r < t->live_vectors; r += height) {
+            const strip scores = multiply_strip(t->q, r, height, DIM, (const float *)keys, DIM_CHUNKS * CHUNK, 1);
+            FOR_UNROLLED (i, STRIP_SUMS)
+                t->scores[slot + i / height][r + i % height] = scores.at[i];
+        }
+    }
+}
+
+/* A height must be a constant, to keep the sums in registers. */
 INLINE void tile_score(tile *t, const job *j, const block *b, const segment *s)
 {
-    FOR_ROLLED (step, TILE_KEYS / STRIP) {
-        chunk keys[STRIP][DIVIDE_UP(DIM, CHUNK)];
-        FOR_UNROLLED (i, STRIP)
-            for (int c = 0; c < DIVIDE_UP(DIM, CHUNK); c++)
-                keys[i][c] = load_key(j, &j->k, b, s, step * STRIP + i, c * CHUNK);
-        const strip scores = multiply_strip(t->q, DIM, (const float *)keys, ROUND_UP(DIM, CHUNK), 1);
-        FOR_UNROLLED (i, STRIP)
-            FOR_ROWS (r)
-                t->scores[step * STRIP + i][r] = scores.at[i][r];
-    }
+    if (takes_full_height(t))
+        score_strips(t, j, b, s, FULL_HEIGHT);
+    else
+        score_strips(t, j, b, s, 1);
+}
+
+/* Adds the weighted `values` to chunk c of o. */
+INLINE void accumulate_strips(tile *t, const lanes rescale[OWN_ROWS], const chunk *values, int count, int c, int height)
+{
+    const int width = STRIP_SUMS / height;
+    for (int r = 0; r < t->live_vectors; r += height)
+        for (int column = 0; column < min(CHUNK, V_DIM - c * CHUNK); column += width) {
+            const strip sums = multiply_strip(t->scores, r, height, count, (const float *)values + column, 1, CHUNK);
+            FOR_UNROLLED (i, STRIP_SUMS) {
+                lanes *o = &t->o[c * CHUNK + column + i / height][r + i % height];
+                *o = *o * rescale[r + i % height] + sums.at[i];
+            }
+        }
 }
 
 INLINE void tile_accumulate(tile *t, const lanes rescale[OWN_ROWS], const job *j, const block *b, const segment *s)
 {
-    FOR_ROLLED (c, DIVIDE_UP(V_DIM, CHUNK)) {
+    FOR_ROLLED (c, V_DIM_CHUNKS) {
         chunk values[TILE_KEYS];
-        for (int slot = 0; slot < TILE_KEYS; slot++)
+        FOR_ROLLED (slot, s->count)
             values[slot] = load_key(j, &j->v, b, s, slot, c * CHUNK);
-        FOR_ROLLED (step, DIVIDE_UP(min(CHUNK, V_DIM - c * CHUNK), STRIP)) {
-            const strip sums = multiply_strip(t->scores, TILE_KEYS, (const float *)values + step * STRIP, 1, CHUNK);
-            FOR_UNROLLED (i, STRIP)
-                FOR_ROWS (r) {
-                    lanes *o = &t->o[c * CHUNK + step * STRIP + i][r];
-                    *o = *o * rescale[r] + sums.at[i][r];
-                }
-        }
+        if (takes_full_height(t))
+            accumulate_strips(t, rescale, values, s->count, c, FULL_HEIGHT);
+        else
+            accumulate_strips(t, rescale, values, s->count, c, 1);
     }
 }
 
 INLINE void tile_store(tile *t, const softmax *sm, const job *j, const block *b)
 {
-    FOR_ROLLED (row, BLOCK_ROWS) {
-        const place p = place_of(j, b, row);
-        if (!p.live)
-            break;
-        const row_end end =
-            row_close(j, b->result_batch, p.head, p.token, ((const float *)sm->m)[row], ((const float *)sm->l)[row]);
-        FOR_ROLLED (c, DIVIDE_UP(V_DIM, CHUNK)) {
-            float o[CHUNK];
-            FOR_UNROLLED (i, CHUNK)
-                o[i] = ((const float *)t->o[c * CHUNK + i])[row];
-            row_store(j, &end, c * CHUNK, vload16(0, o), false);
+    FOR_ROLLED (r, t->live_vectors) {
+        chunk o[V_DIM_CHUNKS][LANES];
+        FOR_ROLLED (c, V_DIM_CHUNKS)
+            transpose(o[c], 1, &t->o[c * CHUNK][r], OWN_ROWS);
+        FOR_ROLLED (lane, LANES) {
+            const place p = place_of(j, b, r * LANES + lane);
+            if (!p.live)
+                break;
+            const float m = ((const float *)&sm->m[r])[lane], l = ((const float *)&sm->l[r])[lane];
+            const row_end end = row_close(j, b->result_batch, p.head, p.token, m, l);
+            FOR_ROLLED (c, V_DIM_CHUNKS)
+                row_store(j, &end, c * CHUNK, o[c][lane], false);
+            row_store_summary(j, &end);
         }
-        row_store_summary(j, &end);
     }
 }
