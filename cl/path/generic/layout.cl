@@ -1,6 +1,12 @@
 /* The generic path: plain OpenCL C for any GPU. Work-items form a grid, and each holds every DOWN-th row and every
  * ACROSS-th key of the tile. They meet in local memory only, so no wave width is assumed. */
 
+/* A CPU takes this path only if forced, as by the tests, and PoCL builds it much sooner when left to unroll. */
+#ifdef __x86_64__
+#undef FOR_UNROLLED
+#define FOR_UNROLLED(i, count) for (int i = 0; i < (count); i++)
+#endif
+
 #define ACROSS SMALLER(THREADS, 16)
 #define DOWN (THREADS / ACROSS)
 
