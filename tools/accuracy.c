@@ -1,23 +1,28 @@
 #include "accuracy.h"
 
-#include "reference.h"
+#include "integers.h"
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 /* The reference takes about 0.4 us a pair at dim 128, so these keep the check of any workload near a second. */
-enum { SAMPLED_HEADS = 3, SAMPLED_ROWS = 8, SCORED_PAIRS = 1 << 19 };
+enum { SAMPLED_HEADS = 4, SAMPLED_ROWS = 8, SCORED_PAIRS = 1 << 19 };
+
+/* Keys and values are downloaded in pages, so that scattered columns need neither the whole head nor a copy each. */
+enum { PAGE_KEYS = 64 };
 
 /* One query head and its KV head, on the host. */
 typedef struct head_sample {
     const job *work;
+    const survey *attended;
     far_context *context;
-    int64_t batch, head;
+    int64_t head; /* through the whole batch */
     float *keys, *values, *scores;
     double *expected_scores;
+    bool *seen; /* [keys], by the latest query */
+    bool *page_loaded;
 } head_sample;
-
-static int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 
 /* Sample `i` of `samples`, spread evenly from the first of `count` indices to the last. */
 static int64_t spread(int64_t i, int64_t samples, int64_t count)
@@ -27,30 +32,51 @@ static int64_t spread(int64_t i, int64_t samples, int64_t count)
 
 static far_tensor head_of(const head_sample *self, const far_tensor *tensor)
 {
-    const int64_t group = self->work->attention.q.shape[FAR_HEADS] / tensor->shape[FAR_HEADS];
-    return far_tensor_slice(far_tensor_slice(*tensor, FAR_BATCH, self->batch, 1), FAR_HEADS, self->head / group, 1);
+    const int64_t heads = self->work->attention.q.shape[FAR_HEADS], group = heads / tensor->shape[FAR_HEADS];
+    const far_tensor item = far_tensor_slice(*tensor, FAR_BATCH, self->head / heads, 1);
+    return far_tensor_slice(item, FAR_HEADS, self->head % heads / group, 1);
 }
 
-static outcome download(const head_sample *self, far_tensor view, float *host)
+static outcome download(const head_sample *self, const far_tensor *tensor, int64_t first, int64_t count, float *host)
 {
-    return from_library(far_tensor_download(self->context, &view, FAR_F32, host));
+    const far_tensor rows = far_tensor_slice(head_of(self, tensor), FAR_TOKENS, first, count);
+    return from_library(far_tensor_download(self->context, &rows, FAR_F32, host));
 }
 
-static outcome download_row(const head_sample *self, const far_tensor *tensor, int64_t row, float *host)
+static bool lacks_page(const head_sample *self, int64_t first_key, int64_t keys)
 {
-    return download(self, far_tensor_slice(head_of(self, tensor), FAR_TOKENS, row, 1), host);
+    return first_key < keys && !self->page_loaded[first_key / PAGE_KEYS] &&
+           memchr(self->seen + first_key, true, (size_t)smaller(PAGE_KEYS, keys - first_key));
+}
+
+/* Downloads a query, and the keys and values that it is the first to see. */
+static outcome load_row(const head_sample *self, int64_t row, float *query)
+{
+    const far_attention *a = &self->work->attention;
+    const int64_t keys = a->k.shape[FAR_TOKENS];
+    TRY(survey_seen_keys(self->attended, self->head, row, self->seen));
+    for (int64_t first = 0, end = 0; first < keys; first = end + PAGE_KEYS) {
+        for (end = first; lacks_page(self, end, keys); end += PAGE_KEYS)
+            self->page_loaded[end / PAGE_KEYS] = true;
+        const int64_t count = smaller(end, keys) - first;
+        if (count == 0)
+            continue;
+        TRY(download(self, &a->k, first, count, self->keys + first * a->k.shape[FAR_DIM]));
+        TRY(download(self, &a->v, first, count, self->values + first * a->v.shape[FAR_DIM]));
+    }
+    return download(self, &a->q, row, 1, query);
 }
 
 static outcome check_rows(const head_sample *self, double *worst)
 {
     const far_attention *a = &self->work->attention;
     float query[FAR_MAX_DIM], got[FAR_MAX_DIM];
-    const reference_stage stage = {a, query, self->keys, self->values};
+    const reference_stage stage = {a, query, self->keys, self->values, self->seen};
     const int64_t samples = smaller(SAMPLED_ROWS, a->q.shape[FAR_TOKENS]);
     for (int64_t i = 0; i < samples; i++) {
         const int64_t row = spread(i, samples, a->q.shape[FAR_TOKENS]);
-        TRY(download_row(self, &a->q, row, query));
-        TRY(download_row(self, &a->out, row, got));
+        TRY(load_row(self, row, query));
+        TRY(download(self, &a->out, row, 1, got));
         const reference_row expected = reference_attend(&stage, 1, row);
         *worst = fmax(*worst, reference_error(&expected, got));
     }
@@ -65,11 +91,11 @@ static outcome check_scores(const head_sample *self, double *worst)
     const int64_t queries = a->q.shape[FAR_TOKENS], keys = a->k.shape[FAR_TOKENS];
     const int64_t first_row = queries - smaller(queries, 1 + SCORED_PAIRS / a->window.value);
     float query[FAR_MAX_DIM];
-    const reference_stage stage = {a, query, self->keys, self->values};
+    const reference_stage stage = {a, query, self->keys, self->values, self->seen};
 
-    TRY(download(self, head_of(self, &self->work->scores), self->scores));
+    TRY(download(self, &self->work->scores, 0, keys, self->scores));
     for (int64_t row = first_row; row < queries; row++) {
-        TRY(download_row(self, &a->q, row, query));
+        TRY(load_row(self, row, query));
         reference_add_scores(&stage, row, reference_attend(&stage, 1, row).lse, self->expected_scores);
     }
 
@@ -84,8 +110,6 @@ static outcome check_scores(const head_sample *self, double *worst)
 
 static outcome check_allocated_head(const head_sample *self, double *worst)
 {
-    TRY(download(self, head_of(self, &self->work->attention.k), self->keys));
-    TRY(download(self, head_of(self, &self->work->attention.v), self->values));
     TRY(check_rows(self, worst));
     return self->work->method == WITH_SCORES ? check_scores(self, worst) : DONE;
 }
@@ -98,24 +122,26 @@ static outcome check_head(head_sample self, double *worst)
     self.values = allocate(keys * a->v.shape[FAR_DIM], sizeof(float));
     self.scores = allocate(keys, sizeof(float));
     self.expected_scores = allocate(keys, sizeof(double));
+    self.seen = allocate(keys, sizeof(bool));
+    self.page_loaded = allocate(keys / PAGE_KEYS + 1, sizeof(bool));
 
-    const bool allocated = self.keys && self.values && self.scores && self.expected_scores;
+    const bool allocated =
+        self.keys && self.values && self.scores && self.expected_scores && self.seen && self.page_loaded;
     const outcome result = allocated ? check_allocated_head(&self, worst) : FAILED;
     free(self.keys);
     free(self.values);
     free(self.scores);
     free(self.expected_scores);
+    free(self.seen);
+    free(self.page_loaded);
     return result;
 }
 
-outcome sampled_error(const job *work, const runner *on, double *worst)
+outcome sampled_error(const job *work, const survey *attended, const runner *on, double *worst)
 {
-    const int64_t heads = work->attention.q.shape[FAR_HEADS], all_heads = work->attention.q.shape[FAR_BATCH] * heads;
-    const int64_t samples = smaller(SAMPLED_HEADS, all_heads);
+    const int64_t samples = smaller(SAMPLED_HEADS, attended->heads);
     *worst = 0;
-    for (int64_t i = 0; i < samples; i++) {
-        const int64_t index = spread(i, samples, all_heads);
-        TRY(check_head((head_sample){work, on->context, .batch = index / heads, .head = index % heads}, worst));
-    }
+    for (int64_t i = 0; i < samples; i++)
+        TRY(check_head((head_sample){work, attended, on->context, spread(i, samples, attended->heads)}, worst));
     return DONE;
 }

@@ -3,9 +3,10 @@
 #define ACCURACY_H
 
 #include "job.h"
+#include "survey.h"
 
-/* The worst error among sampled rows and key scores, the first and last row of the output included. Only the sampled
- * heads leave the device. */
-outcome sampled_error(const job *work, const runner *on, double *worst);
+/* The worst error among sampled rows and key scores, the first and last row of the output included. Only what
+ * those rows attend to leaves the device. */
+outcome sampled_error(const job *work, const survey *attended, const runner *on, double *worst);
 
 #endif

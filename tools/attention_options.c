@@ -1,18 +1,5 @@
 #include "attention_options.h"
 
-#include <math.h>
-#include <stdlib.h>
-
-static outcome parse_real(const char *name, const char *text, void *field)
-{
-    char *end = NULL;
-    const double value = strtod(text, &end);
-    if (end == text || *end || !isfinite(value))
-        return REFUSE("--%s takes a finite number, not '%s'", name, text);
-    *(far_optional_real *)field = (far_optional_real)FAR_SET(value);
-    return DONE;
-}
-
 static outcome parse_position(const char *name, const char *text, void *field)
 {
     far_optional_int *position = field;
@@ -33,10 +20,8 @@ static outcome parse_window_side(const char *name, const char *text, void *field
 static outcome parse_streaming(const char *name, const char *text, void *field)
 {
     far_attention *attention = field;
-    const char *rest = text;
     int64_t sinks = 0, local = 0;
-    if (!scan_integer(&rest, &sinks) || *rest++ != ',' || !scan_integer(&rest, &local) || *rest || sinks < 0 ||
-        local < 1)
+    if (!scan_pair(text, &sinks, &local) || local < 1)
         return REFUSE("--%s takes N_INIT,N_LOCAL (at least 0 and 1), such as 128,3968, not '%s'", name, text);
     attention->causal = true;
     attention->sinks = sinks;

@@ -1,6 +1,7 @@
 #include "attention_options.h"
 #include "catalogue.h"
 #include "commands.h"
+#include "random_inputs.h"
 
 #include <getopt.h>
 #include <inttypes.h>
@@ -11,30 +12,43 @@ enum {
 };
 
 typedef struct bench {
-    bool list, json;
+    bool list, json, launches;
     far_type type;
+    int64_t seed;
     bool is_custom;
     workload custom;
+    sparse_settings sparse;
     char **names; /* ends with NULL */
     runner on;
     outcome verdict; /* a wrong result fails the command, but not the workloads after it */
 } bench;
 
+static outcome parse_seed(const char *name, const char *text, void *field)
+{
+    int64_t *seed = field;
+    TRY(parse_integer(name, text, 0, seed));
+    return *seed <= MAX_SEED ? DONE : REFUSE("--%s must be at most %d, not %s", name, MAX_SEED, text);
+}
+
 static const option_spec bench_options[] = {
     {"list", NULL, parse_flag, offsetof(bench, list), "show the workloads and run none"},
     {"json", NULL, parse_flag, offsetof(bench, json), "print one object a line"},
     {"dtype", "f32|f16|bf16", parse_type, offsetof(bench, type), "in place of the workload's type (f16 for your own)"},
+    {"seed", "N", parse_seed, offsetof(bench, seed), "of the inputs and given lines (default 0)"},
+    {"launches", NULL, parse_flag, offsetof(bench, launches), "also print the median time of each kernel launch"},
     {0},
 };
 
 static const option_spec shape_options[] = {
-    {"batch", "N", parse_positive, offsetof(workload_shape, batch), "default 1"},
-    {"heads", "N", parse_positive, offsetof(workload_shape, heads), "default 32"},
-    {"kv-heads", "N", parse_positive, offsetof(workload_shape, kv_heads), "default --heads"},
-    {"queries", "N", parse_positive, offsetof(workload_shape, queries), "default --keys"},
-    {"keys", "N", parse_positive, offsetof(workload_shape, keys), "default --queries, or 4096"},
-    {"dim", "N", parse_positive, offsetof(workload_shape, dim), "of Q and K; default 128"},
-    {"v-dim", "N", parse_positive, offsetof(workload_shape, v_dim), "default --dim"},
+    {"batch", "N", parse_positive, offsetof(workload, shape.batch), "default 1"},
+    {"heads", "N", parse_positive, offsetof(workload, shape.heads), "default 32"},
+    {"kv-heads", "N", parse_positive, offsetof(workload, shape.kv_heads), "default --heads"},
+    {"queries", "N", parse_positive, offsetof(workload, shape.queries), "default --keys"},
+    {"keys", "N", parse_positive, offsetof(workload, shape.keys), "default --queries, or 4096"},
+    {"dim", "N", parse_positive, offsetof(workload, shape.dim), "of Q and K; default 128"},
+    {"v-dim", "N", parse_positive, offsetof(workload, shape.v_dim), "default --dim"},
+    {"structured", NULL, parse_flag, offsetof(workload, structured),
+     "Q and K with locality and slashes, not unit normal"},
     {0},
 };
 
@@ -65,13 +79,20 @@ static outcome check_request(const bench *self)
         if (paths_clash(self, entry))
             return REFUSE("%s runs on the %s path, which --path rules out", *name, far_path_name(entry->path));
     }
-    return attention_options_agree(&self->custom.options);
+    const workload_shape *shape = &self->custom.shape;
+    if (self->custom.structured &&
+        (shape->dim % STRUCTURED_DIM_STEP || shape->dim > FAR_MAX_DIM || shape->heads % shape->kv_heads))
+        return REFUSE("--structured needs a --dim in steps of %d up to %d, and --kv-heads that divide --heads",
+                      STRUCTURED_DIM_STEP, FAR_MAX_DIM);
+    TRY(attention_options_agree(&self->custom.options));
+    return sparse_options_agree(&self->sparse, &self->custom.options);
 }
 
-static workload with_chosen_type(const bench *self, workload entry)
+static workload with_choices(const bench *self, workload entry)
 {
     if (self->type != FAR_NO_TYPE)
         entry.type = self->type;
+    entry.seed = self->seed;
     return entry;
 }
 
@@ -86,14 +107,19 @@ static bool fits_memory(const workload *entry, const runner *on)
     return false;
 }
 
+static outcome print_result(const bench *self, const measurement *result)
+{
+    if (self->json)
+        return print_json(result, self->launches ? &self->on.timed : NULL);
+    print_table_row(result);
+    return self->launches ? print_launches(&self->on.timed) : DONE;
+}
+
 static outcome measure_and_print(bench *self, const workload *entry)
 {
     measurement result;
     TRY(workload_measure(entry, &self->on, time_carefully, &result));
-    if (self->json)
-        TRY(print_json(&result));
-    else
-        print_table_row(&result);
+    TRY(print_result(self, &result));
     if (require_accuracy(&result) != DONE)
         self->verdict = FAILED;
     return DONE;
@@ -101,7 +127,7 @@ static outcome measure_and_print(bench *self, const workload *entry)
 
 static outcome run_requested(bench *self, const workload *requested)
 {
-    const workload entry = with_chosen_type(self, *requested);
+    const workload entry = with_choices(self, *requested);
     return fits_memory(&entry, &self->on) ? measure_and_print(self, &entry) : DONE;
 }
 
@@ -109,7 +135,7 @@ static outcome tour_catalogue(bench *self)
 {
     const double deadline = wall_clock_ms() + TOUR_MS;
     for (const workload *listed = catalogue; listed->name; listed++) {
-        const workload entry = with_chosen_type(self, *listed);
+        const workload entry = with_choices(self, *listed);
         if (paths_clash(self, &entry) || !fits_memory(&entry, &self->on))
             continue;
         double ms = 0;
@@ -117,13 +143,15 @@ static outcome tour_catalogue(bench *self)
         if (careful_timing_ms(ms) <= (deadline - wall_clock_ms()) / TOUR_SHARES)
             TRY(measure_and_print(self, &entry));
         else
-            notify("skipped %s: about %.0f s here; name it to run it", entry.name, careful_timing_ms(ms) / 1e3);
+            notify("skipped %s: up to %.0f s here; name it to run it", entry.name, careful_timing_ms(ms) / 1e3);
     }
     return DONE;
 }
 
 static outcome run_workloads(bench *self)
 {
+    const far_tensor q = workload_describe(&self->custom).attention.q;
+    TRY(sparse_settings_load(&self->sparse, &q, &self->custom.options));
     TRY(runner_open(&self->on));
     if (!self->json)
         print_table_heading(&self->on);
@@ -138,11 +166,12 @@ static outcome run_workloads(bench *self)
 
 static outcome bench_main(int argc, char **argv)
 {
-    bench self = {.custom = {"custom", {.batch = 1, .heads = 32, .dim = 128}, FAR_F16}};
+    bench self = {.custom = {"custom", {.batch = 1, .heads = 32, .dim = 128}, FAR_F16, .files = &self.sparse}};
     const option_group groups[] = {
         {"Options", bench_options, &self},
-        {"Your own shape", shape_options, &self.custom.shape, &self.is_custom},
+        {"Your own shape", shape_options, &self.custom, &self.is_custom},
         {"Its pattern", attention_options, &self.custom.options, &self.is_custom},
+        {"Or its sparse pattern, which implies --causal", sparse_options, &self.sparse, &self.sparse.given},
         {"Device", runner_options, &self.on.settings},
         {0},
     };
@@ -153,11 +182,13 @@ static outcome bench_main(int argc, char **argv)
         catalogue_print();
         return DONE;
     }
+    self.is_custom |= self.sparse.given;
     self.names = argv + optind;
     fill_default_shape(&self.custom.shape);
     TRY(check_request(&self));
 
     const outcome result = run_workloads(&self);
+    sparse_settings_free(&self.sparse);
     runner_close(&self.on);
     return result;
 }
@@ -168,7 +199,8 @@ const command bench_command = {
     .usage = "bench [WORKLOAD...] [OPTION...]",
     .examples = "  farattn bench                                 what fits the device in about a minute\n"
                 "  farattn bench causal-16k --dtype bf16 --json\n"
-                "  farattn bench --heads 16 --kv-heads 4 --keys 8192 --dim 64 --causal\n",
+                "  farattn bench --heads 16 --kv-heads 4 --keys 8192 --dim 64 --causal\n"
+                "  farattn bench --keys 32768 --structured --vertical-slash 500,700 --launches\n",
     .takes_operands = true,
     .main = bench_main,
 };

@@ -1,10 +1,30 @@
 #include "catalogue.h"
 
+#include "pattern_text.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
 /* clang-format off */
+#define BUDGET(column_count, offset_count) {FAR_VERTICAL_SLASH, .columns = (column_count), .offsets = (offset_count)}
+
+/* The budgets that the search of MInference (Microsoft, MIT licence) found for layer 16 of Llama-3-8B-Instruct-262k. */
+static const far_pattern llama_heads[] = {
+    BUDGET(3500, 100),  BUDGET(1000, 6096), BUDGET(100, 800),   BUDGET(100, 800),
+    BUDGET(500, 700),   BUDGET(1000, 6096), BUDGET(500, 700),   BUDGET(100, 800),
+    BUDGET(1000, 6096), BUDGET(1000, 6096), BUDGET(100, 800),   BUDGET(3500, 100),
+    BUDGET(30, 800),    BUDGET(500, 700),   BUDGET(500, 700),   BUDGET(30, 800),
+    BUDGET(100, 800),   BUDGET(100, 800),   BUDGET(1000, 6096), BUDGET(1000, 6096),
+    BUDGET(1000, 6096), BUDGET(1000, 6096), BUDGET(30, 800),    BUDGET(1000, 6096),
+    BUDGET(1000, 6096), BUDGET(3500, 100),  BUDGET(100, 800),   BUDGET(1000, 6096),
+    BUDGET(30, 800),    BUDGET(30, 800),    BUDGET(30, 800),    BUDGET(30, 800),
+};
+
+static const far_sparse llama_layer = {llama_heads, COUNT_OF(llama_heads)};
+static const far_sparse given_lines = {&(const far_pattern){FAR_VERTICAL_SLASH}, 1};
+static const far_sparse best_blocks = {&(const far_pattern){FAR_BLOCK_SPARSE, .blocks = 100}, 1};
+
 const workload catalogue[] = {
     /*                   batch heads kv  queries  keys    dim */
     {"causal-1k",        {16,  32,   32, 1024,    1024,   128}, FAR_F16,  {.causal = true}},
@@ -16,6 +36,14 @@ const workload catalogue[] = {
     {"causal-16k-d256",  {1,   16,   16, 16384,   16384,  256}, FAR_F16,  {.causal = true}},
     {"streaming-128k",   {1,   32,   32, 131072,  131072, 128}, FAR_F16,  {.sinks = 128, .window = FAR_SET(3968)}},
     {"scores-16k",       {1,   32,   32, 16384,   16384,  128}, FAR_F16,  {.window = FAR_SET(4096)}, WITH_SCORES},
+    {"vs-local",         {1,   32,   32, 131072,  131072, 128}, FAR_F16,  {.sparse = &given_lines}, .lines = {1000, 6096}},
+    {"vs-clustered",     {1,   32,   32, 131072,  131072, 128}, FAR_F16,  {.sparse = &given_lines}, .lines = {1000, 6096, .clustered = true}},
+    {"vs-light",         {1,   32,   32, 131072,  131072, 128}, FAR_F16,  {.sparse = &given_lines}, .lines = {100, 800, .clustered = true}},
+    {"vs-columns",       {1,   32,   32, 131072,  131072, 128}, FAR_F16,  {.sparse = &given_lines}, .lines = {3500, 100, .clustered = true}},
+    {"block-128k",       {1,   32,   32, 131072,  131072, 128}, FAR_F16,  {.sparse = &best_blocks}},
+    {"patterns-8k",      {1,   32,   8,  8192,    8192,   128}, FAR_F16,  {.sparse = &llama_layer}, .structured = true},
+    {"patterns-128k",    {1,   32,   8,  131072,  131072, 128}, FAR_F16,  {.sparse = &llama_layer}, .structured = true},
+    {"patterns-1m",      {1,   32,   8,  1048576, 1048576, 128}, FAR_F16, {.sparse = &llama_layer}, .structured = true},
     {"generic-4k",       {1,   32,   32, 4096,    4096,   128}, FAR_F16,  .path = FAR_PATH_GENERIC},
     {"decode-8k",        {1,   32,   8,  1,       8192,   128}, FAR_F16},
     {"decode-128k",      {1,   32,   8,  1,       131072, 128}, FAR_F16},
@@ -37,12 +65,16 @@ const workload *catalogue_find(const char *name)
 
 static void print_pattern(const workload *entry)
 {
-    if (entry->options.window.set)
-        printf("window %" PRId64, entry->options.window.value);
+    const line_recipe *lines = &entry->lines;
+    if (entry->options.sparse && entry->options.sparse->pattern_count > 1)
+        fputs("a pattern for each head", stdout);
     else
-        fputs(entry->options.causal ? "causal" : "full", stdout);
-    if (entry->options.sinks)
-        printf(", %" PRId64 " sinks", entry->options.sinks);
+        print_head_pattern(&entry->options, 0);
+    if (lines->columns)
+        printf(" %" PRId64 ",%" PRId64 ", given, %s", lines->columns, lines->offsets,
+               lines->clustered ? "clustered" : "local");
+    if (entry->structured)
+        printf(", structured inputs");
     if (entry->method == WITH_SCORES)
         printf(", key scores");
     if (entry->path != FAR_PATH_AUTO)

@@ -4,11 +4,13 @@
 A ratio is the peer's time over ours, so above 1 farattn is faster. The peers of the cpu-*
 workloads are PyTorch builds, of which the fastest counts. All others come from a peers module,
 which has WORKLOADS (for each name, a generator of (peer, call)), median_ms(call), and
-normal(*shape), which makes the inputs.
+normal(*shape), which makes the inputs. The sparse workloads need neither: on an H100 they are held
+against a quoted time of MInference, which is not measured here.
 
 examples:
   tools/compare.py --peers-module peers.py causal-16k full-16k --peer cudnn
   tools/compare.py --torch-python venv-a/bin/python --torch-python venv-b/bin/python cpu-f32
+  tools/compare.py vs-local patterns-128k --seed 1
 """
 
 import argparse
@@ -22,11 +24,38 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 TOOLS = Path(__file__).resolve().parent
 TORCH_TYPES = {"f32": "float32", "f16": "float16", "bf16": "bfloat16"}
 
 Timings = Iterator[tuple[str, float]]
+
+
+class Result(NamedTuple):
+    ms: float
+    share: float
+    path: str
+    device: str
+
+
+class Quote(NamedTuple):
+    ms: float
+    share: float | None = None  # of the causal triangle, where it depends on the inputs
+
+
+# MInference's kernels on an H100 in f16. The patterns-* ran head by head, as in its forward pass, by the wall clock.
+MINFERENCE_ON_H100 = {
+    "vs-local": Quote(50.9, 0.100),
+    "vs-clustered": Quote(123, 0.258),
+    "vs-light": Quote(24.3, 0.044),
+    "vs-columns": Quote(31.7, 0.035),
+    "block-128k": Quote(45.0),
+    "patterns-8k": Quote(37.2, 0.76),
+    "patterns-128k": Quote(112, 0.173),
+    "patterns-1m": Quote(924, 0.031),
+}
+SHARE_TOLERANCE = 0.1
 
 
 def output_of(*command: str | Path) -> str:
@@ -91,33 +120,50 @@ def list_workloads(farattn: Path) -> dict[str, list[str]]:
     return {name: columns for name, *columns in rows}
 
 
-def time_ours(options: argparse.Namespace, workload: str) -> tuple[float, str]:
-    """The time, and the path and device that gave it."""
+def time_ours(options: argparse.Namespace, workload: str) -> Result:
     command = [options.farattn, "bench", workload, "--json", "--device", "cpu" if is_cpu(workload) else "gpu"]
-    for name in "dtype", "path", "cache":
+    for name in "dtype", "path", "cache", "seed":
         if getattr(options, name):
             command += [f"--{name}", getattr(options, name)]
     line = output_of(*command)
     if not line:
         raise RuntimeError("it does not fit the device")
     result = json.loads(line)
-    return result["ms"], f"{result['path']} on {result['device']}"
+    return Result(*(result[field] for field in Result._fields))
 
 
 def print_row(workload: str, label: str, peer: str, ours: float, theirs: float, note: str = "") -> None:
     print(f"{workload:18}{label:8}{peer:14}{theirs:11.4f}{ours:11.4f}{theirs / ours:8.3f}  {note}".rstrip(), flush=True)
 
 
+def print_quoted(workload: str, ours: Result, where: str) -> None:
+    """Scales MInference's time to the share that we attended, which holds only for shares near its own."""
+    quote = MINFERENCE_ON_H100[workload]
+    scale = ours.share / quote.share if quote.share else 1
+    where += f", share {ours.share:.4f}"
+    if "H100" not in ours.device:
+        print_row(workload, "median", "none", ours.ms, float("nan"), f"{where}; MInference is quoted for an H100 only")
+    elif abs(scale - 1) > SHARE_TOLERANCE:
+        print_row(workload, "median", "none", ours.ms, float("nan"), where)
+        raise RuntimeError(f"the share is not within {SHARE_TOLERANCE:.0%} of {quote.share}: try another --seed")
+    else:
+        note = f"{where}; quoted, not measured: {quote.ms} ms x {scale:.3f}"
+        print_row(workload, "median", "minference", ours.ms, quote.ms * scale, note)
+
+
 def compare(options: argparse.Namespace, workload: str, time_peers: Callable[[str], Timings]) -> None:
     ours: list[float] = []
     theirs: dict[str, list[float]] = defaultdict(list)
     for number in range(1, options.rounds + 1):
-        ms, where = time_ours(options, workload)
-        ours.append(ms)
+        result = time_ours(options, workload)
+        ours.append(result.ms)
         for peer, peer_ms in time_peers(workload):
             theirs[peer].append(peer_ms)
-            print_row(workload, str(number), peer, ms, peer_ms)
-    if not theirs:
+            print_row(workload, str(number), peer, result.ms, peer_ms)
+    where = f"{result.path} on {result.device}"
+    if workload in MINFERENCE_ON_H100:
+        print_quoted(workload, result._replace(ms=statistics.median(ours)), where)
+    elif not theirs:
         print_row(workload, "median", "none chosen", statistics.median(ours), float("nan"), where)
     for peer, times in theirs.items():
         print_row(workload, "median", peer, statistics.median(ours), statistics.median(times), where)
@@ -135,11 +181,10 @@ def parse_arguments() -> argparse.Namespace:
     add("--farattn", type=Path, default=TOOLS.parent / "build/tools/farattn", metavar="FILE", help="the tool")
     add("--path", help="passed to farattn")
     add("--cache", metavar="FOLDER", help="passed to farattn")
+    add("--seed", metavar="N", help="passed to farattn")
     options = parser.parse_intermixed_args()
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
-    if not options.peers_module and not options.torch_python:
-        parser.error("give --peers-module, --torch-python or both")
     for path in filter(None, [options.farattn, options.peers_module]):
         if not path.is_file():
             parser.error(f"{path} is not a file")
@@ -156,9 +201,11 @@ def main() -> None:
         return bool(options.torch_python) if is_cpu(name) else cuda is not None and name in cuda.module.WORKLOADS
 
     def time_peers(name: str) -> Timings:
+        if not has_peer(name):
+            return iter(())
         return cuda.time(name) if cuda and not is_cpu(name) else cpu.time(name, listings[name], options.dtype)
 
-    comparable = [name for name in listings if has_peer(name)]
+    comparable = [name for name in listings if has_peer(name) or name in MINFERENCE_ON_H100]
     if unknown := [name for name in options.workloads if name not in comparable]:
         sys.exit(f"compare.py: cannot compare {', '.join(unknown)}; these options allow {', '.join(comparable)}")
 

@@ -3,6 +3,15 @@
 
 #include <stdio.h>
 
+static const far_pattern mixed_heads[] = {
+    {FAR_VERTICAL_SLASH, .columns = 100, .offsets = 200},
+    {FAR_BLOCK_SPARSE, .blocks = 4},
+    {FAR_STREAMING, .sinks = 4, .window = 252, .dense_rows = 100},
+    {FAR_DENSE},
+};
+static const far_sparse vertical_slash = {&mixed_heads[0], 1}, block_sparse = {&mixed_heads[1], 1};
+static const far_sparse mixed = {mixed_heads, COUNT_OF(mixed_heads)};
+
 /* One type and head dim throughout, since compiling kernels takes longer than running them. The lengths end inside a
  * tile. */
 /* clang-format off */
@@ -14,6 +23,9 @@ static const workload algorithms[] = {
     {"streaming",      {1,   4,    4, 2000,   2000, 64}, FAR_F16, {.sinks = 4, .window = FAR_SET(252)}},
     {"merged-stages",  {1,   4,    4, 1000,   1000, 64}, FAR_F16, {.causal = true}, MERGED_STAGES},
     {"key-scores",     {1,   4,    4, 1000,   1000, 64}, FAR_F16, {.window = FAR_SET(256)}, WITH_SCORES},
+    {"vertical-slash", {1,   4,    2, 2000,   2000, 64}, FAR_F16, {.sparse = &vertical_slash}, .structured = true},
+    {"block-sparse",   {1,   4,    2, 2000,   2000, 64}, FAR_F16, {.sparse = &block_sparse}, .structured = true},
+    {"mixed-heads",    {1,   4,    2, 2000,   2000, 64}, FAR_F16, {.sparse = &mixed}, .structured = true},
     {0},
 };
 /* clang-format on */

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-enum { JOB_TENSORS = 12 };
+enum { JOB_TENSORS = 16 };
 
 typedef struct tensor_list {
     far_tensor *items[JOB_TENSORS];
@@ -12,8 +12,9 @@ static tensor_list tensors_of(job *self)
 {
     far_attention *a = &self->attention;
     far_state *s = self->states;
-    return (tensor_list){
-        {&a->q, &a->k, &a->v, &a->out, &a->lse, &self->scores, &s[0].m, &s[0].l, &s[0].o, &s[1].m, &s[1].l, &s[1].o}};
+    far_sparse *p = &self->sparse;
+    return (tensor_list){{&a->q, &a->k, &a->v, &a->out, &a->lse, &self->scores, &s[0].m, &s[0].l, &s[0].o, &s[1].m,
+                          &s[1].l, &s[1].o, &p->lines.columns, &p->lines.offsets, &p->block_list, &p->block_mask}};
 }
 
 static far_tensor per_query_head(const far_attention *a, far_type type, int64_t tokens, int64_t dim)
@@ -29,6 +30,8 @@ job job_describe(job_method method, const far_attention *attention, bool with_ls
 
     job self = {.method = method, .attention = *attention};
     self.attention.out = per_query_head(attention, attention->q.type, queries, v_dim);
+    if (attention->sparse)
+        self.sparse = *attention->sparse;
     if (with_lse)
         self.attention.lse = per_row;
     if (method != ONE_CALL)
@@ -54,31 +57,10 @@ job_size job_measure_size(job described)
     return size;
 }
 
-static double value_or(far_optional_int option, double otherwise)
-{
-    return option.set ? (double)option.value : otherwise;
-}
-
-double job_pairs(const job *self)
-{
-    const far_attention *a = &self->attention;
-    const double keys = (double)a->k.shape[FAR_TOKENS];
-    const double offset = value_or(a->q_offset, keys - (double)a->q.shape[FAR_TOKENS]);
-    const double behind = fmin(value_or(a->window_left, HUGE_VAL), value_or(a->window, HUGE_VAL) - 1);
-    const double ahead = a->causal || a->window.set ? 0 : value_or(a->window_right, HUGE_VAL);
-
-    double pairs = 0;
-    for (int64_t query = 0; query < a->q.shape[FAR_TOKENS]; query++) {
-        const double position = (double)query + offset;
-        const double end = fmax(0, fmin(keys, position + ahead + 1));
-        const double hidden = fmax(0, fmin(end, position - behind) - (double)a->sinks);
-        pairs += end - hidden;
-    }
-    return pairs * (double)a->q.shape[FAR_BATCH] * (double)a->q.shape[FAR_HEADS];
-}
-
 outcome job_allocate(job *self, const runner *on)
 {
+    if (self->attention.sparse)
+        self->attention.sparse = &self->sparse;
     const tensor_list tensors = tensors_of(self);
     for (int i = 0; i < JOB_TENSORS; i++) {
         const far_tensor described = *tensors.items[i];

@@ -4,6 +4,7 @@
 
 #include "runner.h"
 
+#include <farattn/sparse.h>
 #include <farattn/stages.h>
 
 typedef enum job_method {
@@ -16,6 +17,7 @@ typedef enum job_method {
 typedef struct job {
     job_method method;
     far_attention attention;
+    far_sparse sparse; /* a copy of the attention's, which points here once allocated */
     far_state states[2];
     far_tensor scores;
     far_report report; /* of the attention call */
@@ -30,10 +32,7 @@ job job_describe(job_method method, const far_attention *attention, bool with_ls
 
 job_size job_measure_size(job described);
 
-/* The (query, key) pairs that are attended, over all heads. */
-double job_pairs(const job *self);
-
-/* Free the job whatever the outcome. */
+/* Free the job whatever the outcome, and do not move it until then. */
 outcome job_allocate(job *self, const runner *on);
 void job_free(job *self);
 

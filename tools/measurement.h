@@ -9,6 +9,7 @@ typedef struct measurement {
     far_type type;
     far_report report;
     double ms;
+    double share;    /* of the pairs that dense attention would attend */
     double tflops;   /* counting attended pairs only */
     double gb_per_s; /* of keys and values read */
     bool decode;     /* memory sets the pace, so GB/s is the figure that matters */
@@ -23,6 +24,9 @@ outcome require_accuracy(const measurement *self);
 
 void print_table_heading(const runner *on);
 void print_table_row(const measurement *self);
-outcome print_json(const measurement *self);
+outcome print_launches(const launch_log *timed);
+
+/* `timed` is optional, and adds each launch's time. */
+outcome print_json(const measurement *self, const launch_log *timed);
 
 #endif

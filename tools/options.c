@@ -5,6 +5,7 @@
 #include <farattn/tensor.h>
 #include <getopt.h>
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -78,6 +79,12 @@ bool scan_integer(const char **text, int64_t *value)
     return end != start && errno == 0;
 }
 
+bool scan_pair(const char *text, int64_t *first, int64_t *second)
+{
+    return scan_integer(&text, first) && *text++ == ',' && scan_integer(&text, second) && !*text && *first >= 0 &&
+           *second >= 0;
+}
+
 outcome parse_integer(const char *name, const char *text, int64_t least, int64_t *value)
 {
     const char *rest = text;
@@ -113,6 +120,23 @@ outcome parse_text(const char *name, const char *text, void *field)
 }
 
 outcome parse_positive(const char *name, const char *text, void *field) { return parse_integer(name, text, 1, field); }
+
+outcome parse_count(const char *name, const char *text, void *field)
+{
+    far_optional_int *count = field;
+    count->set = true;
+    return parse_integer(name, text, 0, &count->value);
+}
+
+outcome parse_real(const char *name, const char *text, void *field)
+{
+    char *end = NULL;
+    const double value = strtod(text, &end);
+    if (end == text || *end || !isfinite(value))
+        return REFUSE("--%s takes a finite number, not '%s'", name, text);
+    *(far_optional_real *)field = (far_optional_real)FAR_SET(value);
+    return DONE;
+}
 
 outcome parse_type(const char *name, const char *text, void *field)
 {

@@ -34,6 +34,9 @@ outcome parse_options(const command *self, const option_group *groups, int argc,
 /* Reads a decimal integer from the start of `*text` and steps past it. False if there is none, or it overflows. */
 bool scan_integer(const char **text, int64_t *value);
 
+/* Whether the text is two integers, neither negative, with a comma between. */
+bool scan_pair(const char *text, int64_t *first, int64_t *second);
+
 outcome parse_integer(const char *name, const char *text, int64_t least, int64_t *value);
 
 /* Finds `text` among `count` choices, or refuses it with a list of them. */
@@ -42,6 +45,8 @@ outcome parse_choice(const char *name, const char *text, const char *const *choi
 option_parser parse_flag;     /* bool */
 option_parser parse_text;     /* const char *, not empty */
 option_parser parse_positive; /* int64_t */
+option_parser parse_count;    /* far_optional_int, not negative */
+option_parser parse_real;     /* far_optional_real, finite */
 option_parser parse_type;     /* far_type */
 
 #endif

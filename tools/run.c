@@ -2,21 +2,29 @@
 #include "commands.h"
 #include "measurement.h"
 #include "output_file.h"
+#include "picture.h"
+#include "report.h"
+#include "sparse_options.h"
 #include "tensor_file.h"
 
+#include <inttypes.h>
+
 enum { Q, K, V, INPUTS };
-enum { OUT, LSE, OUTPUTS };
+enum { OUT, LSE, PICTURE, OUTPUTS };
 
 typedef struct run {
     tensor_file inputs[INPUTS];
     const char *output_paths[OUTPUTS];
     far_type type;
-    bool time;
+    bool time, report;
+    far_optional_int picture_head;
     far_attention attention;
+    sparse_settings sparse;
 
     output_file outputs[OUTPUTS];
     runner on;
     job work;
+    survey attended;
 } run;
 
 static const option_spec run_options[] = {
@@ -27,19 +35,25 @@ static const option_spec run_options[] = {
     {"lse", "FILE", parse_text, offsetof(run, output_paths[LSE]), "log-sum-exp [batch, heads, queries], in float32"},
     {"dtype", "f32|f16|bf16", parse_type, offsetof(run, type), "convert the inputs first; bf16 comes back as float32"},
     {"time", NULL, parse_flag, offsetof(run, time), "also time the call, and print the object of `bench --json`"},
+    {"report", NULL, parse_flag, offsetof(run, report), "print each head's pattern, attended share and recall"},
+    {"picture", "FILE.png", parse_text, offsetof(run, output_paths[PICTURE]), "draw the pairs that one head attends"},
+    {"picture-head", "N", parse_count, offsetof(run, picture_head), "that head, counted through the batch (default 0)"},
     {0},
 };
 
 static outcome plan_outputs(run *self)
 {
+    const sparse_settings *sparse = &self->sparse;
+    const char *inputs[] = {self->inputs[Q].path, self->inputs[K].path, self->inputs[V].path, sparse->columns.path,
+                            sparse->offsets.path, sparse->blocks.path,  sparse->pattern_file};
     for (int i = 0; i < OUTPUTS; i++) {
         const char *path = self->output_paths[i];
         if (!path)
             continue;
         TRY(output_file_plan(&self->outputs[i], path));
-        for (int input = 0; input < INPUTS; input++)
-            if (output_file_replaces(&self->outputs[i], self->inputs[input].path))
-                return REFUSE("the output %s is the same file as the input %s", path, self->inputs[input].path);
+        for (size_t input = 0; input < COUNT_OF(inputs); input++)
+            if (inputs[input] && output_file_replaces(&self->outputs[i], inputs[input]))
+                return REFUSE("the output %s is the same file as the input %s", path, inputs[input]);
         for (int earlier = 0; earlier < i; earlier++)
             if (self->output_paths[earlier] && output_files_collide(&self->outputs[i], &self->outputs[earlier]))
                 return REFUSE("the outputs %s and %s are the same file", self->output_paths[earlier], path);
@@ -53,7 +67,22 @@ static outcome read_inputs(run *self)
     far_tensor *described[INPUTS] = {&a->q, &a->k, &a->v};
     for (int i = 0; i < INPUTS; i++)
         TRY(tensor_file_read(&self->inputs[i], self->type, described[i]));
-    self->work = job_describe(ONE_CALL, a, self->output_paths[LSE] != NULL);
+    TRY(sparse_settings_load(&self->sparse, &a->q, a));
+    self->work = job_describe(ONE_CALL, a, self->output_paths[LSE] || self->report);
+    return DONE;
+}
+
+static outcome check_picture(const run *self)
+{
+    const far_attention *a = &self->attention;
+    const int64_t heads = a->q.shape[FAR_BATCH] * a->q.shape[FAR_HEADS];
+    if (!self->output_paths[PICTURE])
+        return self->picture_head.set ? REFUSE("--picture-head needs --picture") : DONE;
+    if (self->picture_head.value >= heads)
+        return REFUSE("--picture-head is %" PRId64 ", but the batch has %" PRId64 " heads, counted from 0",
+                      self->picture_head.value, heads);
+    if (a->q.shape[FAR_TOKENS] == 0 || a->k.shape[FAR_TOKENS] == 0)
+        return REFUSE("--picture has nothing to draw without queries or keys");
     return DONE;
 }
 
@@ -65,7 +94,7 @@ static outcome upload_inputs(run *self)
         TRY(tensor_file_upload(&self->inputs[i], self->on.context, tensors[i]));
         npy_free(&self->inputs[i].array);
     }
-    return DONE;
+    return sparse_settings_upload(&self->sparse, self->on.context, &self->work.sparse);
 }
 
 static npy_type result_type(const run *self)
@@ -85,10 +114,30 @@ static outcome write_output(run *self, int which, npy_type type, int rank, const
     return output_file_close(file);
 }
 
+static outcome write_picture(run *self)
+{
+    output_file *file = &self->outputs[PICTURE];
+    TRY(output_file_open(file));
+    TRY(picture_write(file->stream, &self->attended, self->picture_head.value));
+    return output_file_close(file);
+}
+
+/* Comes after the results are written, since the report overwrites them. */
+static outcome show_sparsity(run *self)
+{
+    const bool draws = self->output_paths[PICTURE];
+    if (draws || self->report)
+        TRY(survey_take(&self->attended, self->on.context, &self->work.attention));
+    if (draws)
+        TRY(write_picture(self));
+    return self->report ? print_report(&self->attended, self->on.context) : DONE;
+}
+
 static outcome attend_files(run *self)
 {
     TRY(plan_outputs(self));
     TRY(read_inputs(self));
+    TRY(check_picture(self));
     TRY(runner_open(&self->on));
     TRY(job_allocate(&self->work, &self->on));
     TRY(upload_inputs(self));
@@ -101,9 +150,10 @@ static outcome attend_files(run *self)
 
     TRY(write_output(self, OUT, result_type(self), FAR_AXES, &self->work.attention.out));
     TRY(write_output(self, LSE, NPY_FLOAT32, FAR_AXES - 1, &self->work.attention.lse));
+    TRY(show_sparsity(self));
     for (int i = 0; i < OUTPUTS; i++)
         TRY(output_file_publish(&self->outputs[i]));
-    return self->time ? print_json(&timed) : DONE;
+    return self->time ? print_json(&timed, NULL) : DONE;
 }
 
 static outcome require(const char *value, const char *name)
@@ -117,6 +167,7 @@ static outcome run_main(int argc, char **argv)
     const option_group groups[] = {
         {"Options", run_options, &self},
         {"Pattern", attention_options, &self.attention},
+        {"Sparse pattern, which implies --causal", sparse_options, &self.sparse, &self.sparse.given},
         {"Device", runner_options, &self.on.settings},
         {0},
     };
@@ -126,12 +177,15 @@ static outcome run_main(int argc, char **argv)
     TRY(require(self.inputs[V].path, "v"));
     TRY(require(self.output_paths[OUT], "out"));
     TRY(attention_options_agree(&self.attention));
+    TRY(sparse_options_agree(&self.sparse, &self.attention));
 
     const outcome result = attend_files(&self);
     for (int i = 0; i < INPUTS; i++)
         npy_free(&self.inputs[i].array);
     for (int i = 0; i < OUTPUTS; i++)
         output_file_discard(&self.outputs[i]);
+    survey_free(&self.attended);
+    sparse_settings_free(&self.sparse);
     job_free(&self.work);
     runner_close(&self.on);
     return result;
@@ -141,8 +195,11 @@ const command run_command = {
     .name = "run",
     .summary = "Computes attention over arrays in NumPy's .npy files.",
     .usage = "run --q FILE --k FILE --v FILE --out FILE [OPTION...]",
-    .examples = "  farattn run --q q.npy --k k.npy --v v.npy --out out.npy --causal\n"
-                "  farattn run --q q.npy --k k.npy --v v.npy --out out.npy --lse lse.npy --streaming 128,3968\n"
-                "  farattn run --q q.npy --k k.npy --v v.npy --out /dev/null --dtype bf16 --time\n",
+    .examples =
+        "  farattn run --q q.npy --k k.npy --v v.npy --out out.npy --causal\n"
+        "  farattn run --q q.npy --k k.npy --v v.npy --out out.npy --lse lse.npy --streaming 128,3968\n"
+        "  farattn run --q q.npy --k k.npy --v v.npy --out out.npy --vertical-slash 500,700 --report\n"
+        "  farattn run --q q.npy --k k.npy --v v.npy --out out.npy --patterns p.json --layer 3 --picture 0.png\n"
+        "  farattn run --q q.npy --k k.npy --v v.npy --out /dev/null --dtype bf16 --time\n",
     .main = run_main,
 };

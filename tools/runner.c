@@ -34,29 +34,11 @@ static void print_log(void *user, far_log_level level, const char *message)
         notify("%s", message);
 }
 
-static void replace_event(cl_event *held, cl_event event)
-{
-    if (event)
-        clRetainEvent(event);
-    if (*held)
-        clReleaseEvent(*held);
-    *held = event;
-}
-
 static void record_launch(void *user, const far_launch *launch)
 {
-    launch_span *span = ((runner *)user)->recording;
-    if (!span)
-        return;
-    if (!span->first)
-        replace_event(&span->first, launch->event);
-    replace_event(&span->last, launch->event);
-}
-
-void launch_span_release(launch_span *span)
-{
-    replace_event(&span->first, NULL);
-    replace_event(&span->last, NULL);
+    runner *self = user;
+    if (self->recording)
+        launch_log_add(&self->timed, launch);
 }
 
 static outcome replace_context(runner *self, far_context_options options)
@@ -103,7 +85,8 @@ void runner_close(runner *self)
     /* A driver that is still working when the process exits may crash. */
     if (self->queue)
         clFinish(self->queue);
-    if (self->fill_normal)
-        clReleaseKernel(self->fill_normal);
+    if (self->random_inputs)
+        clReleaseProgram(self->random_inputs);
+    launch_log_clear(&self->timed);
     far_context_destroy(&self->context);
 }

@@ -2,9 +2,8 @@
 #ifndef RUNNER_H
 #define RUNNER_H
 
+#include "launch_log.h"
 #include "options.h"
-
-#include <farattn/context.h>
 
 typedef struct runner_settings {
     const char *device, *cache_folder;
@@ -15,19 +14,15 @@ typedef struct runner_settings {
 /* Its settings are a runner_settings. */
 extern const option_spec runner_options[];
 
-/* The first and last kernel of one call. Both are NULL if it needed none. */
-typedef struct launch_span {
-    cl_event first, last;
-} launch_span;
-
 typedef struct runner {
     runner_settings settings;
     far_device_info device;
     far_context *context;
-    cl_command_queue queue; /* in order, with event timing */
-    far_path path;          /* that the context forces */
-    launch_span *recording; /* if set, receives the launches */
-    cl_kernel fill_normal;  /* built on first use */
+    cl_command_queue queue;   /* in order, with event timing */
+    far_path path;            /* that the context forces */
+    launch_log timed;         /* the latest runs that were timed */
+    bool recording;           /* launches go to that log */
+    cl_program random_inputs; /* built on first use */
 } runner;
 
 /* Starts from a zeroed runner with its settings filled. Close it whatever the outcome, and never move it. */
@@ -39,7 +34,5 @@ outcome runner_force_path(runner *self, far_path path);
 
 /* Sets every bit of a buffer whose size is a multiple of 2, which makes NaNs of every float type. */
 outcome runner_overwrite(const runner *self, cl_mem buffer, size_t bytes);
-
-void launch_span_release(launch_span *span);
 
 #endif

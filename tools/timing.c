@@ -1,7 +1,6 @@
 #include "timing.h"
 
 #include <math.h>
-#include <stdlib.h>
 #include <time.h>
 
 enum {
@@ -26,52 +25,27 @@ double wall_clock_ms(void)
     return (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6;
 }
 
-static outcome span_ms(const launch_span *span, double *ms)
-{
-    cl_ulong start = 0, end = 0;
-    if (span->first) {
-        TRY(from_opencl(clGetEventProfilingInfo(span->first, CL_PROFILING_COMMAND_START, sizeof start, &start, NULL),
-                        "reading a kernel's start time"));
-        TRY(from_opencl(clGetEventProfilingInfo(span->last, CL_PROFILING_COMMAND_END, sizeof end, &end, NULL),
-                        "reading a kernel's end time"));
-    }
-    *ms = (double)(end - start) / 1e6;
-    return DONE;
-}
-
-static int by_value(const void *left, const void *right)
-{
-    const double a = *(const double *)left, b = *(const double *)right;
-    return (a > b) - (a < b);
-}
-
 /* Nothing waits until all runs are enqueued, so the device never idles inside one for want of the host. */
-static outcome run_back_to_back(const series *self, int runs, launch_span *spans, double *median_ms)
+static outcome run_back_to_back(const series *self, int runs)
 {
     for (int run = 0; run < runs; run++) {
         if (self->flush)
             TRY(runner_overwrite(self->on, self->flush, careful_timing_bytes(self->on)));
-        self->on->recording = &spans[run];
         TRY(job_enqueue(self->work, self->on));
     }
-    TRY(from_library(far_finish(self->on->context)));
-
-    double times[MAX_RUNS];
-    for (int run = 0; run < runs; run++)
-        TRY(span_ms(&spans[run], &times[run]));
-    qsort(times, (size_t)runs, sizeof times[0], by_value);
-    *median_ms = (times[(runs - 1) / 2] + times[runs / 2]) / 2;
-    return DONE;
+    return from_library(far_finish(self->on->context));
 }
 
 static outcome time_runs(const series *self, int runs, double *median_ms)
 {
-    launch_span spans[MAX_RUNS] = {0};
-    const outcome result = run_back_to_back(self, runs, spans, median_ms);
-    self->on->recording = NULL;
-    for (int run = 0; run < runs; run++)
-        launch_span_release(&spans[run]);
-    return result;
+    launch_log *timed = &self->on->timed;
+    launch_log_clear(timed);
+    timed->runs = runs;
+    self->on->recording = true;
+    const outcome result = run_back_to_back(self, runs);
+    self->on->recording = false;
+    TRY(result);
+    return launch_log_median_ms(timed, 0, launches_per_run(timed) - 1, median_ms);
 }
 
 outcome time_quickly(job *work, runner *on, double *ms)

@@ -1,4 +1,5 @@
-/* A job's time on the device, from the start of its first kernel to the end of its last. */
+/* A job's time on the device, from the start of its first kernel to the end of its last. The timed runs stay
+ * in the runner's log. */
 #ifndef TIMING_H
 #define TIMING_H
 

@@ -1,6 +1,7 @@
 #include "workload.h"
 
-#include "normal.h"
+#include "random_inputs.h"
+#include "survey.h"
 
 job workload_describe(const workload *self)
 {
@@ -9,7 +10,10 @@ job workload_describe(const workload *self)
     a.q = (far_tensor){.type = self->type, .shape = {s->batch, s->heads, s->queries, s->dim}};
     a.k = (far_tensor){.type = self->type, .shape = {s->batch, s->kv_heads, s->keys, s->dim}};
     a.v = (far_tensor){.type = self->type, .shape = {s->batch, s->kv_heads, s->keys, s->v_dim ? s->v_dim : s->dim}};
-    return job_describe(self->method, &a, false);
+    job described = job_describe(self->method, &a, false);
+    if (self->lines.columns)
+        described.sparse.lines = random_lines_describe(&self->lines, &a);
+    return described;
 }
 
 /* Memory that an earlier workload freed may hold the right answer already. */
@@ -19,13 +23,28 @@ static outcome poison(const runner *on, const far_tensor *output)
     return output->buffer ? runner_overwrite(on, output->buffer, bytes) : DONE;
 }
 
+static outcome fill_inputs(const workload *self, runner *on, const far_attention *a)
+{
+    enum { Q, K, V, MEANS, STREAMS };
+    const cl_uint seed = (cl_uint)self->seed * STREAMS;
+    if (self->structured) {
+        TRY(fill_structured(on, &a->q, &a->k, seed + MEANS, seed + Q));
+        TRY(fill_structured(on, &a->k, &a->k, seed + MEANS, seed + K));
+    } else {
+        TRY(fill_normal(on, &a->q, seed + Q));
+        TRY(fill_normal(on, &a->k, seed + K));
+    }
+    TRY(fill_normal(on, &a->v, seed + V));
+    return self->lines.columns ? random_lines_upload(&self->lines, seed, on->context, a) : DONE;
+}
+
 static outcome set_up(const workload *self, runner *on, job *work)
 {
     TRY(runner_force_path(on, self->path != FAR_PATH_AUTO ? self->path : on->settings.path));
     TRY(job_allocate(work, on));
-    const far_tensor *inputs[] = {&work->attention.q, &work->attention.k, &work->attention.v};
-    for (cl_uint seed = 0; seed < COUNT_OF(inputs); seed++)
-        TRY(fill_normal(on, inputs[seed], seed));
+    TRY(fill_inputs(self, on, &work->attention));
+    if (self->files)
+        TRY(sparse_settings_upload(self->files, on->context, &work->sparse));
     TRY(poison(on, &work->attention.out));
     return poison(on, &work->scores);
 }
@@ -46,7 +65,7 @@ static outcome time_per_pair(const workload *self, runner *on, double *ms, doubl
     outcome ended = set_up(self, on, &work);
     if (ended == DONE)
         ended = time_quickly(&work, on, ms);
-    *ms_per_pair = *ms / job_pairs(&work);
+    *ms_per_pair = *ms / band_pairs(&work.attention);
     job_free(&work);
     return ended;
 }
@@ -65,6 +84,6 @@ outcome workload_estimate(const workload *self, runner *on, double *ms)
         TRY(time_per_pair(&cut, on, &cut_ms, &ms_per_pair));
     }
     const job whole = workload_describe(self);
-    *ms = ms_per_pair * job_pairs(&whole);
+    *ms = ms_per_pair * band_pairs(&whole.attention);
     return DONE;
 }

@@ -1,8 +1,10 @@
-/* A workload is the recipe for a job on unit normal inputs. */
+/* A workload is the recipe for a job on random inputs. */
 #ifndef WORKLOAD_H
 #define WORKLOAD_H
 
 #include "measurement.h"
+#include "random_lines.h"
+#include "sparse_options.h"
 
 typedef struct workload_shape {
     int64_t batch, heads, kv_heads, queries, keys, dim;
@@ -15,14 +17,21 @@ typedef struct workload {
     far_type type;
     far_attention options; /* without tensors */
     job_method method;
-    far_path path; /* forced, unless FAR_PATH_AUTO */
+    far_path path;                /* forced, unless FAR_PATH_AUTO */
+    bool structured;              /* Q and K come from fill_structured(), and are otherwise unit normal like V */
+    line_recipe lines;            /* optional: given lines, drawn at random */
+    const sparse_settings *files; /* optional: the user's lines or blocks */
+    int64_t seed;
 } workload;
+
+enum { MAX_SEED = 1000000 };
 
 job workload_describe(const workload *self);
 
 outcome workload_measure(const workload *self, runner *on, job_timer *timer, measurement *result);
 
-/* About how long one run takes, found in a fraction of a second by running it on fewer tokens. */
+/* About how long one run takes, found in a fraction of a second by running it on fewer tokens. A sparse
+ * workload takes less, as its share shrinks with the length. */
 outcome workload_estimate(const workload *self, runner *on, double *ms);
 
 #endif

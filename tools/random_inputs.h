@@ -1,0 +1,21 @@
+/* Random inputs, made on the device. Tensors are from far_tensor_alloc() and have elements; their values depend on the
+ * seeds alone. */
+#ifndef RANDOM_INPUTS_H
+#define RANDOM_INPUTS_H
+
+#include "runner.h"
+
+#include <farattn/tensor.h>
+
+enum { STRUCTURED_DIM_STEP = 16 };
+
+/* Unit normal values. */
+outcome fill_normal(runner *on, const far_tensor *tensor, cl_uint seed);
+
+/* Queries or keys with the locality and slashes of a real model's: a unit normal mean for each KV head, plus noise of
+ * half that size, rotated by position as in Llama 3. The tensor's last token stands where that of `keys` does,
+ * and its dim is a multiple of STRUCTURED_DIM_STEP. */
+outcome fill_structured(runner *on, const far_tensor *tensor, const far_tensor *keys, cl_uint mean_seed,
+                        cl_uint noise_seed);
+
+#endif
