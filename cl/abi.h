@@ -4,7 +4,7 @@
 
 #if defined(__OPENCL_VERSION__) || defined(__OPENCL_C_VERSION__)
 typedef long far_long;
-enum { FAR_F32 = 1, FAR_F16, FAR_BF16 }; /* far_type */
+enum { FAR_F32 = 1, FAR_F16, FAR_BF16, FAR_I32, FAR_BOOL }; /* far_type */
 #else
 #include <stdint.h>
 typedef int64_t far_long;
@@ -22,12 +22,20 @@ enum {
     FAR_SLOT_O,
     FAR_VIEW_COUNT,
     FAR_SLOT_WORKSPACE = FAR_VIEW_COUNT,
+    FAR_SLOT_HEADS,
+    FAR_SLOT_SCRATCH,
     FAR_SLOT_COUNT,
 
     /* The merge kernel has no Q, K and V, and takes the states that it adds in their place. */
     FAR_SLOT_PART_M = FAR_SLOT_Q,
     FAR_SLOT_PART_L = FAR_SLOT_K,
     FAR_SLOT_PART_O = FAR_SLOT_V,
+
+    /* Kernels that make a pattern's lists take the caller's in place of m and l, and write in place of out and lse. */
+    FAR_SLOT_GIVEN = FAR_SLOT_M,
+    FAR_SLOT_GIVEN_OFFSETS = FAR_SLOT_L,
+    FAR_SLOT_CHOSEN = FAR_SLOT_OUT,
+    FAR_SLOT_CHOSEN_OFFSETS = FAR_SLOT_LSE,
 };
 
 /* How a tensor's rows can be read. Each member implies those before it. */
@@ -38,7 +46,7 @@ enum {
 };
 
 /* The workspace starts with the ticket counter of persistent kernels. Each work-group's own bytes follow. */
-enum { FAR_WORKSPACE_HEAD = 128, FAR_WORKSPACE_PER_GROUP = 4 * 128 };
+enum { FAR_WORKSPACE_HEAD = 128, FAR_WORKSPACE_PER_GROUP = 6 * 128 };
 
 typedef struct far_format {
     int type; /* 0 if the tensor is absent */
@@ -56,28 +64,77 @@ typedef struct far_view {
  * token r / pack of head r % pack, so that heads which share their keys also share the tiles loaded for them. */
 typedef struct far_grid {
     int batches, heads, queries, keys;
+    int first_listed, listed_heads; /* unless 0, the launch covers only these heads: see far_head */
     int items;
     int pack, pack_reciprocal; /* 2^16 / pack, rounded up */
     int block_tokens;
     int ranks;   /* items that cover one unit, a unit being a sequence's pack of heads and a part of its keys */
     int reverse; /* whether the last rows of a unit cost most, and so go first */
     int section, last_section; /* units whose items are issued together, rank by rank */
-    int unused;
 
     /* Part p starts at key first_key + p * part_keys, but the first at 0. Its rows go to batch p * batches + b of the
      * state. The merge kernel adds that many states, stacked in the same way. */
     int parts, first_key, part_keys;
 } far_grid;
 
-/* Row i sees key j if low <= j - i <= high. The first `sink_keys` keys are exempt from `low`, and the first `sink_rows`
- * rows from `high`, which keeps a band a band when rows and keys change places. */
+/* Row i sees key j if low <= j - i <= high. The first `sink_keys` keys and the last `dense_rows` rows are exempt from
+ * `low`. The first `sink_rows` rows are exempt from `high`, which is what sinks become when rows and keys change
+ * places. The sparse patterns are causal, and use only `high`: it is the position of query 0. */
 typedef struct far_band {
     int low, high;
-    int sink_keys, sink_rows;
+    int sink_keys, sink_rows, dense_rows;
 } far_band;
+
+enum {
+    FAR_MAX_HEAD_DIM = 576,  /* FAR_MAX_DIM */
+    FAR_ROW_THREADS = 32,    /* that share a row in the kernels that belong to no path */
+    FAR_SPARSE_TILE = 64,    /* the rows and keys by which vertical-slash is defined */
+    FAR_LAST_QUERIES = 64,   /* from which lines are estimated */
+    FAR_FORCED_COLUMNS = 30, /* which the estimate always takes */
+    FAR_MIN_STRIP_ROWS = 16, /* of a block whose diagonals are summed: see cl/weights.cl */
+    FAR_BLOCKS_TOGETHER = 8, /* query blocks that one work-group scores, sharing its reads of the pooled keys */
+};
+
+/* Where a head's lines or blocks come from. */
+enum { FAR_ESTIMATED, FAR_GIVEN, FAR_DILATED };
+
+/* An entry of the table of heads. It holds nothing that depends on lengths, so one table serves all calls of a layer.
+ */
+typedef struct far_head {
+    int listed; /* the head that comes at this place when all are sorted by launch, the costliest of each first */
+    int source;
+    int sinks, window, dense_rows;
+    int columns, offsets,
+        forced_offsets; /* if dilated: all offsets below `forced_offsets`, every other below `offsets` */
+    int blocks, force_diagonal;
+} far_head;
+
+/* How many offsets a dilated head has. */
+static inline int far_dilated_offsets(far_head head, int keys)
+{
+    const int end = head.offsets < keys ? head.offsets : keys;
+    return end <= head.forced_offsets ? end : head.forced_offsets + (end - head.forced_offsets + 1) / 2;
+}
+
+/* Part of the scratch, with `stride` bytes for each head of each sequence. */
+typedef struct far_array {
+    far_long offset, stride;
+} far_array;
+
+/* What the sparse patterns keep in the scratch. Lists ascend, and are padded with -1. See cl/select/. */
+typedef struct far_sparse_scratch {
+    far_array column_sums, strips, diagonal_sums;
+    far_array columns, offsets, spans, plans, column_bits, offset_bits;
+    far_view picked_k, picked_v; /* the columns' rows of K and V, side by side */
+    far_array pooled_q, pooled_k, block_scores, blocks;
+    int strip_rows;
+    int max_columns, max_offsets, plan_words;
+    int block_size, max_blocks;
+} far_sparse_scratch;
 
 typedef struct far_params {
     far_view views[FAR_VIEW_COUNT];
+    far_sparse_scratch sparse;
     far_grid grid;
     far_band band;
     float scale;    /* times log2(e): exponents are base 2 */

@@ -2,7 +2,10 @@
 
 typedef struct {
     tensor q, k, v, out, lse, m, l, o;
-    global uchar *workspace;
+    tensor picked_k, picked_v;
+    global uchar *workspace, *scratch;
+    global const far_head *heads;
+    far_sparse_scratch sparse;
     far_grid grid;
     far_band band;
     float scale, lse_unit;
@@ -12,7 +15,8 @@ typedef struct {
 
 #define JOB_ARGUMENTS \
     global uchar *q, global uchar *k, global uchar *v, global uchar *out, global uchar *lse, global uchar *m, \
-        global uchar *l, global uchar *o, global uchar *workspace, const far_params params
+        global uchar *l, global uchar *o, global uchar *workspace, global const far_head *heads, \
+        global uchar *scratch, const far_params params
 
 #define DECLARE_JOB(name) \
     job name = {tensor_of(q, params.views[FAR_SLOT_Q]), \
@@ -23,7 +27,12 @@ typedef struct {
                 tensor_of(m, params.views[FAR_SLOT_M]), \
                 tensor_of(l, params.views[FAR_SLOT_L]), \
                 tensor_of(o, params.views[FAR_SLOT_O]), \
+                tensor_of(scratch, params.sparse.picked_k), \
+                tensor_of(scratch, params.sparse.picked_v), \
                 workspace, \
+                scratch, \
+                heads, \
+                params.sparse, \
                 params.grid, \
                 params.band, \
                 params.scale, \
@@ -54,18 +63,30 @@ typedef struct {
     int key_begin, key_end; /* the block visits the segments that start in this interval */
 } block;
 
-/* Up to TILE_KEYS keys that a block visits in one step. */
+/* Up to TILE_KEYS neighbouring keys that a block visits in one step. */
 typedef struct {
-    int first; /* a key, or for a listed segment, a place in the pattern's list */
-    int count;
-    int listed;
-    int edge; /* whether some row does not see some slot of the tile, so that the mask must be evaluated */
+    int first, count;
+    int picked;  /* whether they are rows of picked_k and picked_v, not of k and v */
+    int edge;    /* whether some row does not see some slot of the tile, so that the mask must be evaluated */
+    int2 detail; /* for the pattern's mask */
 } segment;
+
+/* The n-th head that a launch covers. */
+INLINE int listed_head(const job *j, int n)
+{
+    return j->grid.listed_heads ? j->heads[j->grid.first_listed + n].listed : n;
+}
+
+INLINE global void *array_at(const job *j, far_array array, int batch, int head)
+{
+    return j->scratch + array.offset + (batch * j->grid.heads + head) * array.stride;
+}
 
 INLINE block block_at(const job *j, int item, int block_index)
 {
     const far_grid *grid = &j->grid;
-    const uint packs = (uint)grid->heads / grid->pack, units = grid->batches * packs * grid->parts;
+    const uint packs = grid->listed_heads ? grid->listed_heads : (uint)grid->heads / grid->pack;
+    const uint units = grid->batches * packs * grid->parts;
 
     const uint late_unit = units - grid->last_section, any_unit = (uint)item / grid->ranks;
     const uint first_unit = any_unit < late_unit ? any_unit - any_unit % grid->section : late_unit;
@@ -77,7 +98,7 @@ INLINE block block_at(const job *j, int item, int block_index)
     const int row_tile = grid->reverse ? grid->ranks - 1 - rank : rank;
     block b;
     b.batch = sequence - part * grid->batches;
-    b.head = (unit - sequence * packs) * grid->pack;
+    b.head = listed_head(j, (unit - sequence * packs) * grid->pack);
     b.token = (row_tile * BLOCKS + block_index) * grid->block_tokens;
     b.tokens = min(grid->block_tokens, grid->queries - b.token);
     b.result_batch = sequence;

@@ -4,7 +4,7 @@
     for (int item = get_group_id(0); item < (j).grid.items; item = PERSISTENT ? draw_item(&(j)) : INT_MAX)
 
 #if LOOP_ATTEND
-KERNEL attend(JOB_ARGUMENTS)
+KERNEL ENTRY(JOB_ARGUMENTS)
 {
     DECLARE_JOB(j);
     DECLARE_TILE(t);
@@ -26,7 +26,7 @@ KERNEL attend(JOB_ARGUMENTS)
     }
 }
 #else
-KERNEL key_scores(JOB_ARGUMENTS)
+KERNEL ENTRY(JOB_ARGUMENTS)
 {
     DECLARE_JOB(j);
     DECLARE_TILE(t);
@@ -41,7 +41,7 @@ KERNEL key_scores(JOB_ARGUMENTS)
             weights_fetch_totals(&sums, &j, &b, &s);
             tile_score(&t, &j, &b, &s);
             const mask m = mask_of(&j, &b, &s);
-            weights_add(&t, &sums, &m);
+            weights_add(&t, &sums, &s, &m);
         }
         weights_store(&t, &sums, &j, &b);
         END_DIVERGENCE();

@@ -15,6 +15,18 @@ INLINE lanes_int keys_below(lanes_int slot, int word)
     return count < 32 ? ~((lanes_int)-1 << max(count, (lanes_int)0)) : -1; /* Oclgrind misreads a scalar bound */
 }
 
+/* The own keys whose slots are set in a mask of a tile's slots, which takes a tile of at most 64. */
+INLINE lanes_int keys_among(lanes_int low_slots, lanes_int high_slots, int word)
+{
+    const lanes_int halves[2] = {low_slots >> first_own_key(), high_slots >> first_own_key()};
+    lanes_int keys = 0;
+    FOR_UNROLLED (i, SMALLER(OWN_KEYS, 32)) {
+        const int offset = KEY_OFFSET(32 * word + i);
+        keys |= (halves[offset / 32 % 2] >> offset % 32 & 1) << i;
+    }
+    return keys;
+}
+
 INLINE void mask_scores(tile *t, const mask *m)
 {
     if (!m->edge)

@@ -1,10 +1,5 @@
 /* Adds any number of states, even none, and ends their rows as an attention kernel would. That merges the parts of a
- * split launch, merges two states, finishes one, and empties one.
- *
- * It takes its formats at run time, so that one build serves every call. */
-
-#define ROW_THREADS SMALLER(THREADS, 32)
-
+ * split launch, merges two states, finishes one, and empties one. */
 KERNEL merge(JOB_ARGUMENTS)
 {
     DECLARE_JOB(j);
@@ -13,7 +8,7 @@ KERNEL merge(JOB_ARGUMENTS)
 
     /* Work-items past the last row repeat its reads, as all must reach the barrier. */
     const int wanted = get_group_id(0) * (THREADS / ROW_THREADS) + get_local_id(0) / ROW_THREADS;
-    const int row = min(wanted, grid->items - 1), lane = get_local_id(0) % ROW_THREADS;
+    const int row = min(wanted, grid->batches * grid->heads * grid->queries - 1), lane = get_local_id(0) % ROW_THREADS;
     const int token = row % grid->queries, head = row / grid->queries % grid->heads;
     const int batch = row / grid->queries / grid->heads;
 

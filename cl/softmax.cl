@@ -27,7 +27,7 @@ INLINE mask mask_of(const job *j, const block *b, const segment *s)
     if (m.edge)
         FOR_ROWS (r)
             FOR_UNROLLED (word, MASK_WORDS)
-                m.seen[word][r] = pattern_sees(j, s, b->token + TOKEN_IN_BLOCK(j, own_row(r)), word);
+                m.seen[word][r] = pattern_sees(j, b, s, b->token + TOKEN_IN_BLOCK(j, own_row(r)), word);
     return m;
 }
 

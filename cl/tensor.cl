@@ -31,10 +31,14 @@ INLINE global float *scalar_at(const tensor *t, int batch, int head, int token)
     return (global float *)row_at(t, batch, head, token);
 }
 
+#ifndef PATH_WIDENS_F16
+INLINE chunk widen_f16(narrow_chunk bits) { return WIDE(vload_half)(0, (const half *)&bits); }
+#endif
+
 INLINE chunk widen(narrow_chunk bits, int type)
 {
     if (type == FAR_F16)
-        return WIDE(vload_half)(0, (const half *)&bits);
+        return widen_f16(bits);
     return WIDE(as_float)(WIDE(convert_uint)(bits) << 16);
 }
 

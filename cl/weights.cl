@@ -1,17 +1,27 @@
 /* The second loop: with each query's final M = m + log2(l) known, a score becomes its weight at once.
  *
  * The host exchanges Q and K, so a row here is a key and a slot is a query. A key's score is then a row's sum, which
- * needs no atomics. M comes in the lse slot, padded to whole tiles. */
+ * needs no atomics. M comes in the lse slot, padded to whole tiles.
+ *
+ * With SUMS_DIAGONALS there are at most FAR_LAST_QUERIES slots in all, and a block also stores a strip: entry x is the
+ * sum of its weights with slot - row = x - (BLOCK_ROWS - 1). A later kernel adds up the strips that a diagonal crosses.
+ */
+
+#define STRIP_LENGTH (BLOCK_ROWS + FAR_LAST_QUERIES)
+#define OWN_DIAGONALS (SUMS_DIAGONALS ? DIVIDE_UP(STRIP_LENGTH, BLOCK_THREADS) : 1)
 
 typedef struct {
     lanes sums[OWN_ROWS];
     float totals[OWN_KEYS];
+    float diagonals[OWN_DIAGONALS];
 } weights;
 
 INLINE void weights_begin(weights *w)
 {
     FOR_ROWS (r)
         w->sums[r] = 0.0f;
+    FOR_UNROLLED (d, OWN_DIAGONALS)
+        w->diagonals[d] = 0.0f;
 }
 
 /* Apart from weights_add(), so that a path can load these while it multiplies. */
@@ -22,7 +32,36 @@ INLINE void weights_fetch_totals(weights *w, const job *j, const block *b, const
         w->totals[k] = totals[KEY_OFFSET(k)];
 }
 
-INLINE void weights_add(tile *t, weights *w, const mask *m)
+#if SUMS_DIAGONALS
+INLINE void add_diagonals(tile *t, weights *w, const segment *s)
+{
+    share_weights(t);
+    for (int d = 0; d < OWN_DIAGONALS; d++) {
+        const int slot_of_row_0 = d * BLOCK_THREADS + block_thread() - (BLOCK_ROWS - 1) - s->first;
+        float sum = 0.0f;
+#pragma unroll 16
+        for (int row = 0; row < BLOCK_ROWS; row++)
+            if ((uint)(slot_of_row_0 + row) < TILE_KEYS)
+                sum += shared_weight(t, row, slot_of_row_0 + row);
+        w->diagonals[d] += sum;
+    }
+}
+
+INLINE void store_diagonals(const weights *w, const job *j, const block *b)
+{
+    global float *strips = array_at(j, j->sparse.strips, b->batch, b->head);
+    for (int d = 0; d < OWN_DIAGONALS; d++) {
+        const int x = d * BLOCK_THREADS + block_thread();
+        if (x < STRIP_LENGTH)
+            strips[(long)(b->token / BLOCK_ROWS) * STRIP_LENGTH + x] = w->diagonals[d];
+    }
+}
+#else
+INLINE void add_diagonals(tile *t, weights *w, const segment *s) {}
+INLINE void store_diagonals(const weights *w, const job *j, const block *b) {}
+#endif
+
+INLINE void weights_add(tile *t, weights *w, const segment *s, const mask *m)
 {
     FOR_KEYS (k)
         FOR_ROWS (r)
@@ -33,14 +72,18 @@ INLINE void weights_add(tile *t, weights *w, const mask *m)
     FOR_ROWS (r)
         sum[r] = 0.0f;
     FOR_KEYS (k)
-        FOR_ROWS (r)
-            sum[r] += fast_exp2(t->scores[k][r]);
+        FOR_ROWS (r) {
+            t->scores[k][r] = fast_exp2(t->scores[k][r]);
+            sum[r] += t->scores[k][r];
+        }
     FOR_ROWS (r)
         w->sums[r] += sum[r];
+    add_diagonals(t, w, s);
 }
 
 INLINE void weights_store(tile *t, weights *w, const job *j, const block *b)
 {
+    store_diagonals(w, j, b);
     share_sums(t, w->sums);
     FOR_ROWS (r)
         FOR_UNROLLED (lane, LANES) {

@@ -10,6 +10,8 @@
 
 #include <farattn/attention.h>
 
+#define FAR_MAX_SPARSE_HEADS 1024
+
 typedef enum far_pattern_kind {
     FAR_DENSE = 0,
     FAR_STREAMING,

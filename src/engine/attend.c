@@ -2,8 +2,6 @@
 #include "engine/grid.h"
 #include "engine/ladder.h"
 #include "engine/view.h"
-#include "runtime/numbers.h"
-
 /* The task's ending alone: what its rows add to the state is in `parts` states, which the caller binds. */
 static far_task ending_of(const far_task *task, int parts)
 {
@@ -20,15 +18,12 @@ static far_status launch_split(far_submission *submission, far_kernel *kernel, c
 {
     const far_grid *grid = &task->params.grid;
     const int64_t states = (int64_t)grid->parts * grid->batches;
-    const int width = variant->v.width;
-    far_view o =
-        far_packed_view((far_format){FAR_F32, FAR_ALIGNED, (int)far_round_up(width, 4)}, grid->heads, grid->queries);
-    o.format.width = width;
+    far_view o = far_aligned_view(FAR_F32, variant->v.width, grid->heads, grid->queries);
     far_view m = far_packed_view((far_format){FAR_F32, FAR_CONTIGUOUS, 1}, grid->heads, grid->queries), l = m;
-    m.offset = states * o.batch_stride;
-    l.offset = m.offset + states * m.batch_stride;
     cl_mem scratch = NULL;
-    FAR_TRY(far_submission_scratch(submission, (uint64_t)(l.offset + states * l.batch_stride), &scratch));
+    FAR_TRY(far_submission_scratch(submission, states * (o.batch_stride + 2 * m.batch_stride), &scratch, &o.offset));
+    m.offset = o.offset + states * o.batch_stride;
+    l.offset = m.offset + states * m.batch_stride;
 
     far_task merge = ending_of(task, grid->parts);
     far_task_bind(&merge, FAR_SLOT_PART_M, scratch, m);
@@ -50,21 +45,23 @@ static far_status launch(far_submission *submission, far_kernel *kernel, const f
                          const far_task *task)
 {
     far_task planned = *task;
-    far_grid_plan(&planned, variant, &submission->context->device, true);
+    const bool may_split = task->walk == FAR_WALK_BAND;
+    far_grid_plan(&planned, variant, &submission->context->device, may_split);
     if (planned.params.grid.parts > 1)
         return launch_split(submission, kernel, variant, &planned);
 
     /* Other lengths may be split, and a new length must not stop to compile. */
-    far_engine_prepare_merge(submission);
+    if (may_split)
+        far_engine_prepare_merge(submission);
     return far_grid_launch(submission, kernel, variant, &planned);
 }
 
 far_status far_engine_attend(far_submission *submission, const far_task *task)
 {
-    const far_grid *grid = &task->params.grid;
-    if (!grid->batches || !grid->heads || !grid->queries || !grid->keys) {
+    if (far_task_is_empty(task)) {
         const far_task ending = ending_of(task, 0);
         return far_engine_merge(submission, &ending);
     }
-    return far_ladder_run(submission, FAR_LOOP_ATTEND, task, launch);
+    far_tiles used;
+    return far_ladder_run(submission, FAR_LOOP_ATTEND, task, launch, &used);
 }

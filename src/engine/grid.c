@@ -17,12 +17,17 @@ static int64_t resident_groups(const far_variant *variant, const far_device *dev
     return (int64_t)device->info.compute_units * far_paths[variant->path]->groups_per_unit;
 }
 
+/* How many neighbouring heads walk through the same keys. */
+static int sharing_heads(const far_task *task)
+{
+    return task->params.grid.listed_heads ? 1 : task->params.views[FAR_SLOT_K].group;
+}
+
 /* The heads to put in one block: whichever number of those that share their keys needs the fewest items, and of equals
  * the largest, whose blocks span the fewest tokens and so have the fewest edge tiles. */
 static int choose_pack(const far_task *task, const far_tiles *tiles)
 {
-    const far_view *views = task->params.views;
-    const int group = views[FAR_SLOT_K].group;
+    const int group = sharing_heads(task);
     int best = 1;
     int64_t fewest = INT64_MAX;
     for (int pack = 1; pack <= group && pack <= tiles->block_rows; pack++) {
@@ -58,7 +63,7 @@ static int choose_section(const far_task *task, int units, int64_t section_bytes
     const bool equal_items = band->low <= -grid->queries && band->high >= grid->keys;
     const int64_t row_bytes = (int64_t)far_type_size((far_type)k->type) * (k->width + v->width);
     const int64_t kv_heads = equal_items ? 1 : far_max(section_bytes / (row_bytes * grid->keys), 1);
-    return (int)far_min(kv_heads * (task->params.views[FAR_SLOT_K].group / grid->pack), units);
+    return (int)far_min(kv_heads * (sharing_heads(task) / grid->pack), units);
 }
 
 void far_grid_plan(far_task *task, const far_variant *variant, const far_device *device, bool may_split)
@@ -71,7 +76,7 @@ void far_grid_plan(far_task *task, const far_variant *variant, const far_device 
     grid->ranks = (int)far_divide_up(grid->queries, (int64_t)grid->block_tokens * tiles->blocks);
     grid->reverse = task->params.band.high < grid->keys;
 
-    const int packs = grid->batches * (grid->heads / grid->pack);
+    const int packs = grid->batches * (grid->listed_heads ? grid->listed_heads : grid->heads / grid->pack);
     grid->parts = 1;
     if (may_split)
         split_keys(grid, &task->params.band, tiles, resident_groups(variant, device) / packs / grid->ranks);

@@ -3,9 +3,6 @@
 #include "engine/ladder.h"
 #include "engine/view.h"
 
-/* No path has more keys in a tile, so reading a whole tile from any query stays within the scratch. */
-enum { MAX_TILE_KEYS = 256 };
-
 static far_status launch(far_submission *submission, far_kernel *kernel, const far_variant *variant,
                          const far_task *task)
 {
@@ -23,38 +20,41 @@ static far_status clear_scores(far_submission *submission, const far_task *task)
     return far_engine_merge(submission, &clear);
 }
 
-static far_task transposed(const far_task *task)
+far_status far_engine_weights(far_submission *submission, const far_task *task, int *strip_rows)
 {
     const far_params *from = &task->params;
-    far_task swapped = {.params = {.grid = from->grid, .scale = from->scale}};
+    far_task swapped = *task;
     swapped.params.grid.queries = from->grid.keys;
     swapped.params.grid.keys = from->grid.queries;
     swapped.params.band =
         (far_band){.low = -from->band.high, .high = -from->band.low, .sink_rows = from->band.sink_keys};
     far_task_bind(&swapped, FAR_SLOT_Q, task->buffers[FAR_SLOT_K], from->views[FAR_SLOT_K]);
     far_task_bind(&swapped, FAR_SLOT_K, task->buffers[FAR_SLOT_Q], from->views[FAR_SLOT_Q]);
-    far_task_bind(&swapped, FAR_SLOT_OUT, task->buffers[FAR_SLOT_OUT], from->views[FAR_SLOT_OUT]);
-    return swapped;
+    far_task_unbind(&swapped, FAR_SLOT_V);
+
+    far_tiles used = {0};
+    FAR_TRY(far_ladder_run(submission, strip_rows ? FAR_LOOP_LINE_SUMS : FAR_LOOP_KEY_SCORES, &swapped, launch, &used));
+    if (strip_rows)
+        *strip_rows = used.block_rows;
+    return FAR_OK;
 }
 
 far_status far_engine_key_scores(far_submission *submission, const far_task *task)
 {
-    const far_grid *grid = &task->params.grid;
-    if (!grid->batches || !grid->heads || !grid->queries || !grid->keys)
+    if (far_task_is_empty(task))
         return clear_scores(submission, task);
 
-    const far_view totals = far_packed_view((far_format){FAR_F32, FAR_CONTIGUOUS, 1}, grid->heads, grid->queries);
-    const int64_t bytes = grid->batches * totals.batch_stride + MAX_TILE_KEYS * totals.token_stride;
+    const far_grid *grid = &task->params.grid;
+    far_view totals = far_packed_view((far_format){FAR_F32, FAR_CONTIGUOUS, 1}, grid->heads, grid->queries);
+    const int64_t bytes = grid->batches * totals.batch_stride + FAR_TOTALS_PADDING * totals.token_stride;
     cl_mem scratch = NULL;
-    FAR_TRY(far_submission_scratch(submission, (uint64_t)bytes, &scratch));
-
-    far_task totalling = {.params = {.grid = *grid, .lse_unit = 1, .reads_state = true}};
-    far_task_bind(&totalling, FAR_SLOT_M, task->buffers[FAR_SLOT_M], task->params.views[FAR_SLOT_M]);
-    far_task_bind(&totalling, FAR_SLOT_L, task->buffers[FAR_SLOT_L], task->params.views[FAR_SLOT_L]);
-    far_task_bind(&totalling, FAR_SLOT_LSE, scratch, totals);
-    FAR_TRY(far_engine_merge(submission, &totalling));
-
-    far_task scoring = transposed(task);
+    FAR_TRY(far_submission_scratch(submission, bytes, &scratch, &totals.offset));
+    far_task scoring = *task;
     far_task_bind(&scoring, FAR_SLOT_LSE, scratch, totals);
-    return far_ladder_run(submission, FAR_LOOP_KEY_SCORES, &scoring, launch);
+
+    far_task totalling = scoring;
+    totalling.params.lse_unit = 1;
+    far_task_unbind(&totalling, FAR_SLOT_OUT);
+    FAR_TRY(far_engine_merge(submission, &totalling));
+    return far_engine_weights(submission, &scoring, NULL);
 }

@@ -9,6 +9,11 @@ const far_path_rules *const far_paths[FAR_PATH_COUNT] = {
     [FAR_PATH_HOPPER] = &far_hopper_path,
 };
 
+static const char *objection_of(far_path path, const far_task *task)
+{
+    return far_paths[path]->objection ? far_paths[path]->objection(task) : NULL;
+}
+
 static far_status run_rung(far_submission *submission, const far_variant *variant, const far_task *task,
                            far_rung_launch *launch)
 {
@@ -20,10 +25,10 @@ static far_status run_rung(far_submission *submission, const far_variant *varian
 }
 
 static far_status run_path(far_submission *submission, far_path path, far_loop loop, const far_task *task,
-                           far_rung_launch *launch)
+                           far_rung_launch *launch, far_tiles *used)
 {
     const far_path_rules *rules = far_paths[path];
-    const char *objection = rules->objection ? rules->objection(task) : NULL;
+    const char *objection = objection_of(path, task);
     if (objection)
         return FAR_FAIL(FAR_UNSUPPORTED, "the %s path cannot take this call: %s", far_path_name(path), objection);
 
@@ -32,21 +37,23 @@ static far_status run_path(far_submission *submission, far_path path, far_loop l
     const int count = rules->rungs(&submission->context->device, &variant, rungs);
     far_status status = FAR_UNSUPPORTED;
     for (int i = 0; i < count && status == FAR_UNSUPPORTED; i++) {
-        variant.tiles = rungs[i];
+        *used = variant.tiles = rungs[i];
         status = run_rung(submission, &variant, task, launch);
     }
     return status;
 }
 
-far_status far_ladder_run(far_submission *submission, far_loop loop, const far_task *task, far_rung_launch *launch)
+far_status far_ladder_run(far_submission *submission, far_loop loop, const far_task *task, far_rung_launch *launch,
+                          far_tiles *used)
 {
     const far_context *context = submission->context;
-    if (context->options.path != FAR_PATH_AUTO)
-        return run_path(submission, context->options.path, loop, task, launch);
+    const far_path forced = context->options.path;
+    if (forced != FAR_PATH_AUTO && !(task->prepares_pattern && objection_of(forced, task)))
+        return run_path(submission, forced, loop, task, launch, used);
 
     far_status status = FAR_UNSUPPORTED;
     for (int path = FAR_PATH_COUNT - 1; path > FAR_PATH_AUTO && status == FAR_UNSUPPORTED; path--)
         if (context->device.info.has_path[path])
-            status = run_path(submission, (far_path)path, loop, task, launch);
+            status = run_path(submission, (far_path)path, loop, task, launch, used);
     return status;
 }

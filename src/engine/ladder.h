@@ -8,7 +8,8 @@
 typedef far_status far_rung_launch(far_submission *submission, far_kernel *kernel, const far_variant *variant,
                                    const far_task *task);
 
-/* Launches the task on the first rung that the device builds and accepts. */
-far_status far_ladder_run(far_submission *submission, far_loop loop, const far_task *task, far_rung_launch *launch);
+/* Launches the task on the first rung that the device builds and accepts, and writes its tiles to `used`. */
+far_status far_ladder_run(far_submission *submission, far_loop loop, const far_task *task, far_rung_launch *launch,
+                          far_tiles *used);
 
 #endif

@@ -12,16 +12,17 @@ static void adjust(far_variant *variant, const far_task *task)
 
 static int rungs(const far_device *device, const far_variant *variant, far_tiles tiles[FAR_MAX_RUNGS])
 {
-    /* The sums of 64 rows fill half of AVX-512's registers, and those of 16 rows half of AVX2's. */
-    int rows = device->float_lanes >= 16 ? 64 : 16;
+    /* Sums of 16 floats each, which fill half of the registers of AVX-512, or else of AVX2 and NEON. */
+    const int strip_sums = device->float_lanes >= 16 ? 16 : 4;
 
     /* Q and o live on a worker thread's stack, beside the scores and the driver's frames. */
+    int rows = 64;
     while (rows > 16 &&
            (size_t)rows * (size_t)(variant->k.width + variant->v.width) * sizeof(float) > device->stack_bytes / 3)
         rows /= 2;
 
-    tiles[0] = (far_tiles){.threads = 1, .blocks = 1, .block_rows = rows, .keys = 64};
-    tiles[1] = (far_tiles){.threads = 1, .blocks = 1, .block_rows = 16, .keys = 16};
+    tiles[0] = (far_tiles){.threads = 1, .blocks = 1, .block_rows = rows, .keys = 64, .strip_sums = strip_sums};
+    tiles[1] = (far_tiles){.threads = 1, .blocks = 1, .block_rows = 16, .keys = 16, .strip_sums = 4};
     return 2;
 }
 

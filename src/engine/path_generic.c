@@ -20,6 +20,8 @@ static int rungs(const far_device *device, const far_variant *variant, far_tiles
     for (size_t i = 0; i < FAR_COUNT(ladder); i++)
         if ((size_t)ladder[i].threads * STACK_BYTES_A_THREAD <= device->stack_bytes || ladder[i].threads == 1) {
             tiles[count] = ladder[i];
+            if (variant->loop == FAR_LOOP_LINE_SUMS)
+                tiles[count].block_rows = (int)far_max(ladder[i].block_rows, FAR_MIN_STRIP_ROWS);
             tiles[count++].blocks = 1;
         }
     return count;

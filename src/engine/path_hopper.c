@@ -35,13 +35,14 @@ static int panel_row_bytes(int width) { return (int)far_round_up(width, 64) * 2;
 static far_tiles fill(const far_variant *variant, far_tiles tiles)
 {
     tiles.copies_out &= variant->out.type != FAR_F32 && variant->out.layout == FAR_ALIGNED;
-    const int q_bytes = tiles.blocks * BLOCK_ROWS *
-                        (panel_row_bytes(variant->k.width) + tiles.copies_out * panel_row_bytes(variant->v.width));
+    int row_bytes = panel_row_bytes(variant->k.width) + tiles.copies_out * panel_row_bytes(variant->v.width);
+    if (variant->loop == FAR_LOOP_LINE_SUMS)
+        row_bytes += (tiles.keys + 8) * (int)sizeof(float); /* weights_row */
     const int stage_bytes = tiles.keys * (panel_row_bytes(variant->k.width) + panel_row_bytes(variant->v.width));
     tiles.threads = (1 + tiles.blocks) * WARPGROUP;
     tiles.block_rows = BLOCK_ROWS;
     if (!tiles.stages)
-        tiles.stages = (int)far_min((TILE_BYTES - q_bytes) / stage_bytes, MAX_STAGES);
+        tiles.stages = (int)far_min((TILE_BYTES - tiles.blocks * BLOCK_ROWS * row_bytes) / stage_bytes, MAX_STAGES);
     return tiles;
 }
 
@@ -52,6 +53,10 @@ static far_tiles fastest(const far_variant *variant)
     const int64_t dim = far_max(variant->k.width, variant->v.width);
     if (variant->loop == FAR_LOOP_KEY_SCORES)
         return (far_tiles){.blocks = 3, .keys = 128};
+    if (variant->loop == FAR_LOOP_LINE_SUMS)
+        return (far_tiles){.blocks = 3, .keys = FAR_LAST_QUERIES};
+    if (variant->walk > FAR_WALK_BAND_BY_HEAD)
+        return (far_tiles){.blocks = dim <= 128 ? 3 : 2, .keys = FAR_SPARSE_TILE};
     if (dim <= 96)
         return (far_tiles){.blocks = 3, .keys = dim <= 64 ? 128 : 80, .copies_out = true};
     if (dim <= 128)

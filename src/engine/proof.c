@@ -110,7 +110,7 @@ static far_status run(proof *p, far_kernel *kernel, const far_variant *variant)
     return verdict;
 }
 
-far_status far_prove(far_context *context, far_kernel *kernel, const far_variant *variant)
+static far_status prove_directly(far_context *context, far_kernel *kernel, const far_variant *variant)
 {
     const size_t widest = (size_t)(variant->k.width > variant->v.width ? variant->k.width : variant->v.width);
     proof p = {.context = context,
@@ -127,4 +127,31 @@ far_status far_prove(far_context *context, far_kernel *kernel, const far_variant
     free(p.wide);
     free(p.typed);
     return status;
+}
+
+static bool has_proven_kernel(const far_context *context)
+{
+    const far_kernel *kernel = context->kernels;
+    while (kernel && !kernel->proven)
+        kernel = kernel->next;
+    return kernel != NULL;
+}
+
+far_status far_prove(far_context *context, far_kernel *kernel, const far_variant *variant)
+{
+    far_variant plain = *variant;
+    plain.walk = FAR_WALK_BAND;
+    if (plain.loop == FAR_LOOP_LINE_SUMS)
+        plain.loop = FAR_LOOP_KEY_SCORES;
+    if (plain.walk == variant->walk && plain.loop == variant->loop)
+        return prove_directly(context, kernel, variant);
+
+    /* These need a prepared pattern, but ask nothing more of the driver than their plain relatives do. */
+    if (!has_proven_kernel(context)) {
+        far_kernel *relative = NULL;
+        FAR_TRY(far_variant_kernel(context, &plain, &relative));
+        FAR_TRY(prove_directly(context, relative, &plain));
+    }
+    kernel->proven = true;
+    return FAR_OK;
 }

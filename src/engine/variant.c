@@ -4,21 +4,27 @@
 #include "runtime/numbers.h"
 
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-
-extern const struct embedded_file {
-    const char *name, *text;
-} far_kernel_files[];
 
 static const char *const entries[] = {
-    [FAR_LOOP_ATTEND] = "attend", [FAR_LOOP_KEY_SCORES] = "key_scores", [FAR_LOOP_MERGE] = "merge"};
+    [FAR_LOOP_ATTEND] = "attend", [FAR_LOOP_KEY_SCORES] = "key_scores", [FAR_LOOP_LINE_SUMS] = "line_sums"};
+
+static const struct {
+    const char *adjective;
+    const char *files[3];
+} walks[] = {
+    [FAR_WALK_BAND] = {"", {"pattern/band.cl"}},
+    [FAR_WALK_BAND_BY_HEAD] = {"streaming ", {"pattern/band.cl"}},
+    [FAR_WALK_VERTICAL_SLASH] = {"vertical-slash ", {"pattern/lines.cl", "pattern/vertical_slash.cl"}},
+    [FAR_WALK_EXACT_LINES] = {"exact-lines ", {"pattern/exact_lines.cl"}},
+    [FAR_WALK_BLOCK_SPARSE] = {"block-sparse ", {"pattern/block_sparse.cl"}},
+};
 
 far_variant far_variant_of(far_loop loop, far_path path, const far_task *task)
 {
     const far_view *views = task->params.views;
     far_variant variant = {.loop = (int)loop,
                            .path = (int)path,
+                           .walk = (int)task->walk,
                            .q = views[FAR_SLOT_Q].format,
                            .k = views[FAR_SLOT_K].format,
                            .v = views[FAR_SLOT_V].format,
@@ -38,16 +44,6 @@ far_variant far_variant_of(far_loop loop, far_path path, const far_task *task)
     return variant;
 }
 
-static void add_files(far_text *source, const char *const *names)
-{
-    for (; *names; names++) {
-        const struct embedded_file *file = far_kernel_files;
-        while (strcmp(file->name, *names) != 0)
-            file++;
-        far_text_print(source, "#line 1 \"%s\"\n%s", file->name, file->text);
-    }
-}
-
 static void define_format(far_text *source, const char *name, far_format format)
 {
     far_text_print(source, "#define %s_FORMAT %d, %d, %d\n#define %s_TYPE_NAME %s\n", name, format.type, format.layout,
@@ -62,6 +58,8 @@ static void define_constants(const far_variant *variant, far_text *source)
         int value;
     } constants[] = {
         {"LOOP_ATTEND", variant->loop == FAR_LOOP_ATTEND},
+        {"SUMS_DIAGONALS", variant->loop == FAR_LOOP_LINE_SUMS},
+        {"BAND_BY_HEAD", variant->walk == FAR_WALK_BAND_BY_HEAD},
         {"PERSISTENT", far_paths[variant->path]->persistent},
         {"THREADS", tiles->threads},
         {"BLOCKS", tiles->blocks},
@@ -70,6 +68,7 @@ static void define_constants(const far_variant *variant, far_text *source)
         {"STAGES", tiles->stages},
         {"Q_IN_REGISTERS", tiles->q_in_registers},
         {"COPIES_OUT", tiles->copies_out},
+        {"STRIP_SUMS", tiles->strip_sums},
         {"FUSE_SCALE", variant->fuses_scale},
         {"DIM", variant->k.width},
         {"V_DIM", (int)far_max(variant->v.width, 1)},
@@ -85,51 +84,33 @@ static void define_constants(const far_variant *variant, far_text *source)
     define_format(source, "O", variant->o);
 }
 
-#define FILES(...) ((const char *const[]){__VA_ARGS__, NULL})
-
 void far_variant_source(const far_variant *variant, far_text *source)
 {
-    if (variant->loop == FAR_LOOP_MERGE) {
-        far_text_print(source, "#define THREADS %d\n#define BLOCKS 1\n#define CHUNK 4\n", variant->tiles.threads);
-        add_files(source, FILES("abi.h", "base.cl", "tensor.cl", "job.cl", "epilogue.cl", "merge.cl"));
-        return;
-    }
     const far_path_rules *path = far_paths[variant->path];
     define_constants(variant, source);
-    add_files(source, FILES("abi.h", "base.cl"));
-    add_files(source, path->layout_files);
-    add_files(source, FILES("tensor.cl", "job.cl", "mask.cl", "pattern/band.cl", "storage/strided.cl"));
-    add_files(source, FILES("softmax.cl", "weights.cl", "epilogue.cl"));
-    add_files(source, path->kernel_files);
-}
-
-static void describe(const far_variant *variant, char *text, size_t size)
-{
-    const far_tiles *tiles = &variant->tiles;
-    if (variant->loop == FAR_LOOP_MERGE)
-        snprintf(text, size, "the merge kernel (%d threads)", tiles->threads);
-    else
-        snprintf(text, size, "the %s path's %s kernel (%s, dim %d, %d x %d tiles, %d threads)",
-                 far_path_name((far_path)variant->path), entries[variant->loop],
-                 far_type_name((far_type)variant->k.type), variant->k.width, tiles->blocks * tiles->block_rows,
-                 tiles->keys, tiles->threads);
+    far_source_add(source, FAR_FILES("abi.h", "base.cl"));
+    far_source_add(source, path->layout_files);
+    far_source_add(source, FAR_FILES("tensor.cl", "job.cl", "mask.cl"));
+    far_source_add(source, walks[variant->walk].files);
+    far_source_add(source, FAR_FILES("storage/strided.cl", "softmax.cl", "weights.cl", "epilogue.cl"));
+    far_source_add(source, path->kernel_files);
 }
 
 static far_status build(far_context *context, const far_variant *variant, far_kernel **kernel)
 {
+    const far_tiles *tiles = &variant->tiles;
     char description[sizeof(*kernel)->description];
-    describe(variant, description, sizeof description);
+    snprintf(description, sizeof description, "the %s path's %s%s kernel (%s, dim %d, %d x %d tiles, %d threads)",
+             far_path_name((far_path)variant->path), walks[variant->walk].adjective, entries[variant->loop],
+             far_type_name((far_type)variant->k.type), variant->k.width, tiles->blocks * tiles->block_rows, tiles->keys,
+             tiles->threads);
     far_text source = {0};
     far_variant_source(variant, &source);
     const far_recipe recipe = {.description = description,
-                               .source = source.bytes,
                                .entry = entries[variant->loop],
-                               .threads = (size_t)variant->tiles.threads,
+                               .threads = (size_t)tiles->threads,
                                .sm_90a = variant->path == FAR_PATH_HOPPER};
-    const far_status status =
-        source.failed ? FAR_NO_HOST_MEMORY() : far_kernel_add(context, variant, sizeof *variant, &recipe, kernel);
-    free(source.bytes);
-    return status;
+    return far_source_build(context, variant, sizeof *variant, &source, recipe, kernel);
 }
 
 far_status far_variant_kernel(far_context *context, const far_variant *variant, far_kernel **kernel)
@@ -137,7 +118,5 @@ far_status far_variant_kernel(far_context *context, const far_variant *variant, 
     *kernel = far_kernel_find(context, variant, sizeof *variant);
     if (!*kernel)
         FAR_TRY(build(context, variant, kernel));
-    if ((*kernel)->refused)
-        return FAR_FAIL(FAR_UNSUPPORTED, "the device refused %s: %s", (*kernel)->description, (*kernel)->refusal);
-    return FAR_OK;
+    return far_kernel_usable(*kernel);
 }

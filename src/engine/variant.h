@@ -3,22 +3,23 @@
 #define FAR_VARIANT_H
 
 #include "engine/engine.h"
-#include "runtime/text.h"
+#include "engine/source.h"
 
 #include <farattn/tensor.h>
 
-typedef enum far_loop { FAR_LOOP_ATTEND, FAR_LOOP_KEY_SCORES, FAR_LOOP_MERGE } far_loop;
+typedef enum far_loop { FAR_LOOP_ATTEND, FAR_LOOP_KEY_SCORES, FAR_LOOP_LINE_SUMS } far_loop;
 
 /* One rung of the ladder: the shape of a work-group's work. */
 typedef struct far_tiles {
     int threads;
     int blocks, block_rows, keys;
     int stages, q_in_registers, copies_out; /* hopper only */
+    int strip_sums;                         /* cpu only */
 } far_tiles;
 
 /* All ints, so that variants compare as bytes. */
 typedef struct far_variant {
-    int loop, path;
+    int loop, path, walk;
     far_tiles tiles;
     far_format q, k, v, out, o;
     int fuses_scale;

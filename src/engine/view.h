@@ -3,6 +3,7 @@
 #define FAR_VIEW_H
 
 #include "engine/engine.h"
+#include "runtime/numbers.h"
 
 #include <farattn/tensor.h>
 
@@ -16,6 +17,15 @@ static inline far_view far_packed_view(far_format format, int64_t heads, int64_t
                       .dim_stride = element,
                       .format = format,
                       .group = 1};
+}
+
+/* Likewise, with each row padded to 16 bytes. */
+static inline far_view far_aligned_view(far_type type, int width, int64_t heads, int64_t tokens)
+{
+    const int padded = (int)far_round_up(width, 16 / (int64_t)far_type_size(type));
+    far_view view = far_packed_view((far_format){(int)type, FAR_ALIGNED, padded}, heads, tokens);
+    view.format.width = width;
+    return view;
 }
 
 static inline void far_task_bind(far_task *task, int slot, cl_mem buffer, far_view view)

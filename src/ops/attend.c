@@ -6,7 +6,7 @@ static far_status attend(far_request *request, const far_attention *attention)
     FAR_TRY(far_request_add_scoring(request, attention));
     FAR_TRY(far_request_add_values(request, attention));
     FAR_TRY(far_request_add_result(request, &attention->out, &attention->lse, attention->v.shape[FAR_DIM]));
-    return far_engine_attend(&request->submission, &request->task);
+    return far_request_attend(request, attention);
 }
 
 far_status far_attend(far_context *context, const far_attention *attention, const far_call *call)

@@ -17,6 +17,9 @@ static far_status check_options(const far_attention *a)
     for (size_t i = 0; i < FAR_COUNT(sizes); i++)
         FAR_REQUIRE(sizes[i].value >= 0, "%s is %" PRId64 "; it must be 0 or more, or left out", sizes[i].name,
                     sizes[i].value);
+    const bool windowed = FAR_IS_SET(a->window) || FAR_IS_SET(a->window_left) || FAR_IS_SET(a->window_right);
+    FAR_REQUIRE(!a->sparse || !(windowed || FAR_IS_SET(a->q_offset) || a->complement || a->sinks),
+                "sparse is set, so q_offset, window, window_left, window_right, complement and sinks must be left out");
     FAR_REQUIRE(!a->complement || FAR_IS_SET(a->window), "complement is set, but window is not");
     FAR_REQUIRE(!a->complement || !a->sinks, "complement and sinks are both set; sinks never leave the window");
     FAR_REQUIRE(!a->sinks || FAR_IS_SET(a->window) || FAR_IS_SET(a->window_left),
@@ -42,7 +45,7 @@ far_status far_band_of(const far_attention *attention, far_band *band)
 
     const int64_t keys = a->k.shape[FAR_TOKENS];
     int64_t low = -a->q.shape[FAR_TOKENS], high = keys;
-    if (a->causal || FAR_IS_SET(a->window))
+    if (a->causal || a->sparse || FAR_IS_SET(a->window))
         high = diagonal(a, a->complement ? a->window.value : 0);
     if (FAR_IS_SET(a->window_right))
         high = far_min(high, diagonal(a, -a->window_right.value));

@@ -31,7 +31,8 @@ static far_status measure(far_operand *operand)
 {
     far_tensor *tensor = &operand->tensor;
     const char *name = operand->name;
-    FAR_REQUIRE(element_bytes(operand), "%s has type %d; it must be f32, f16 or bf16", name, (int)tensor->type);
+    FAR_REQUIRE(element_bytes(operand), "%s has type %d; it must be f32, f16, bf16, i32 or bool", name,
+                (int)tensor->type);
     for (int axis = 0; axis < FAR_AXES; axis++) {
         FAR_REQUIRE(tensor->shape[axis] >= 0, "%s has a negative shape: %s is %" PRId64, name, far_axis_names[axis],
                     tensor->shape[axis]);

@@ -2,6 +2,7 @@
 
 #include "engine/view.h"
 #include "ops/band.h"
+#include "runtime/convert.h"
 
 #include <float.h>
 #include <inttypes.h>
@@ -81,7 +82,8 @@ far_status far_request_rows(far_request *request, const char *name, const far_te
     return FAR_OK;
 }
 
-far_status far_request_add(far_request *request, const far_tensor *tensor, const far_expected *expected)
+far_status far_request_check(far_request *request, const far_tensor *tensor, const far_expected *expected,
+                             far_binding *binding)
 {
     const char *name = expected->name;
     FAR_REQUIRE(far_tensor_is_given(tensor), "%s is missing: it has no type and no buffer", name);
@@ -89,15 +91,23 @@ far_status far_request_add(far_request *request, const far_tensor *tensor, const
         FAR_REQUIRE(tensor->shape[axis] == expected->shape[axis],
                     "%s has %s %" PRId64 " in its shape, which must be %" PRId64 " to agree with %s", name,
                     far_axis_names[axis], tensor->shape[axis], expected->shape[axis], expected->shape_from);
-    FAR_REQUIRE(!expected->f32 || tensor->type == FAR_F32, "%s has type %s; it must be f32", name,
-                far_type_name(tensor->type));
+    FAR_REQUIRE(expected->type ? tensor->type == expected->type : far_type_is_float(tensor->type),
+                "%s has type %s (%d); it must be %s", name, far_type_name(tensor->type), (int)tensor->type,
+                expected->type ? far_type_name(expected->type) : "f32, f16 or bf16");
     if (expected->access & FAR_WRITE)
         FAR_TRY(check_row_count(name, tensor->shape));
     FAR_TRY(add_operand(request, name, tensor, expected->access));
 
     const far_operand *operand = &request->operands[request->operand_count - 1];
-    far_task_bind(&request->task, expected->slot, operand->tensor.buffer,
-                  far_operand_view(operand, request->task.params.grid.heads));
+    *binding = (far_binding){operand->tensor.buffer, far_operand_view(operand, request->task.params.grid.heads)};
+    return FAR_OK;
+}
+
+far_status far_request_add(far_request *request, const far_tensor *tensor, const far_expected *expected)
+{
+    far_binding binding;
+    FAR_TRY(far_request_check(request, tensor, expected, &binding));
+    far_task_bind(&request->task, expected->slot, binding.buffer, binding.view);
     return FAR_OK;
 }
 
@@ -117,7 +127,7 @@ far_status far_request_add_result(far_request *request, const far_tensor *out, c
     FAR_TRY(far_request_add_rows(request, out, width, (far_expected){FAR_SLOT_OUT, "out", FAR_WRITE}));
     if (!far_tensor_is_given(lse))
         return FAR_OK;
-    return far_request_add_rows(request, lse, 1, (far_expected){FAR_SLOT_LSE, "lse", FAR_WRITE, .f32 = true});
+    return far_request_add_rows(request, lse, 1, (far_expected){FAR_SLOT_LSE, "lse", FAR_WRITE, .type = FAR_F32});
 }
 
 static far_status set_scale(far_request *request, const far_attention *attention)

@@ -2,7 +2,7 @@
 #ifndef FAR_REQUEST_H
 #define FAR_REQUEST_H
 
-#include "engine/engine.h"
+#include "engine/sparse.h"
 #include "ops/operand.h"
 
 #include <farattn/attention.h>
@@ -10,7 +10,7 @@
 typedef struct far_request {
     far_submission submission;
     far_task task;
-    far_operand operands[FAR_VIEW_COUNT + 1]; /* and the caller's scratch */
+    far_operand operands[FAR_VIEW_COUNT + 4]; /* and three given lists, and the caller's scratch */
     int operand_count;
 } far_request;
 
@@ -28,10 +28,14 @@ typedef struct far_expected {
     int access;
     int64_t shape[FAR_AXES];
     const char *shape_from; /* what the shape must agree with */
-    bool f32;
+    far_type type;          /* or any float type */
 } far_expected;
 
-/* Checks a tensor, also against those added before it, and binds it to its slot. */
+/* Checks a tensor, also against those added before it. */
+far_status far_request_check(far_request *request, const far_tensor *tensor, const far_expected *expected,
+                             far_binding *binding);
+
+/* Checks a tensor and binds it to its slot. */
 far_status far_request_add(far_request *request, const far_tensor *tensor, const far_expected *expected);
 
 /* Adds a tensor of the result's batch, heads and tokens. */
@@ -44,6 +48,9 @@ far_status far_request_add_result(far_request *request, const far_tensor *out, c
 far_status far_request_add_scoring(far_request *request, const far_attention *attention);
 
 far_status far_request_add_values(far_request *request, const far_attention *attention);
+
+/* Hands a complete request to the engine, with the patterns of `attention` if it has any. */
+far_status far_request_attend(far_request *request, const far_attention *attention);
 
 /* Whether the caller filled in any of an optional tensor. */
 bool far_tensor_is_given(const far_tensor *tensor);

@@ -46,7 +46,7 @@ static far_status add_state(far_request *request, const far_state *state, const 
     const int64_t widths[] = {1, 1, width};
     for (int i = 0; i < 3 && widths[i]; i++)
         FAR_TRY(far_request_add_rows(request, tensors[i], widths[i],
-                                     (far_expected){role->slots[i], role->names[i], access, .f32 = true}));
+                                     (far_expected){role->slots[i], role->names[i], access, .type = FAR_F32}));
     if (role == &own) {
         request->task.params.reads_state = (access & FAR_READ) != 0;
         request->task.params.writes_state = (access & FAR_WRITE) != 0;
@@ -102,7 +102,7 @@ static far_status append(far_request *request, const far_state *state, const far
         FAR_TRY(far_request_add_result(request, &stage->out, &stage->lse, stage->v.shape[FAR_DIM]));
     else
         FAR_REQUIRE(!far_tensor_is_given(&stage->lse), "lse is given without out; only the last stage has a result");
-    return far_engine_attend(&request->submission, &request->task);
+    return far_request_attend(request, stage);
 }
 
 far_status far_stages_append(far_context *context, far_state *state, const far_attention *stage, const far_call *call)
@@ -149,11 +149,12 @@ static far_status score(far_request *request, const far_state *state, const far_
                         const far_tensor *scores)
 {
     FAR_REQUIRE(state && stage, "%s is NULL", state ? "stage" : "state");
+    FAR_REQUIRE(!stage->sparse, "the stage has sparse set, and such a stage has no key scores");
     FAR_TRY(far_request_add_scoring(request, stage));
     FAR_TRY(add_state(request, state, &own, FAR_READ, 0));
     const far_grid *grid = &request->task.params.grid;
-    const far_expected expected = {FAR_SLOT_OUT, "scores",   FAR_WRITE, {grid->batches, grid->heads, grid->keys, 1},
-                                   "q and k",    .f32 = true};
+    const far_expected expected = {FAR_SLOT_OUT, "scores",       FAR_WRITE, {grid->batches, grid->heads, grid->keys, 1},
+                                   "q and k",    .type = FAR_F32};
     FAR_TRY(far_request_add(request, scores, &expected));
     return far_engine_key_scores(&request->submission, &request->task);
 }

@@ -27,7 +27,7 @@ far_tensor far_tensor_slice(far_tensor tensor, int axis, int64_t first, int64_t 
 static far_status allocate(const far_context *context, far_type type, const int64_t shape[FAR_AXES], far_tensor *tensor)
 {
     FAR_REQUIRE(context && shape && tensor, "%s is NULL", !context ? "context" : !shape ? "shape" : "tensor");
-    FAR_REQUIRE(far_type_size(type), "type is %d; it must be f32, f16 or bf16", (int)type);
+    FAR_REQUIRE(far_type_size(type), "type is %d; it must be f32, f16, bf16, i32 or bool", (int)type);
     far_tensor made = {.type = type};
     for (int axis = 0; axis < FAR_AXES; axis++) {
         FAR_REQUIRE(shape[axis] >= 0, "the shape is negative: %s is %" PRId64, far_axis_names[axis], shape[axis]);
@@ -132,8 +132,10 @@ static far_status copy(cl_command_queue queue, const transfer *t, cl_event previ
 static far_status run_transfer(far_context *context, const far_tensor *tensor, transfer t)
 {
     FAR_REQUIRE(context, "context is NULL");
-    FAR_REQUIRE(far_type_size(t.host_type), "host_type is %d; it must be f32, f16 or bf16", (int)t.host_type);
+    FAR_REQUIRE(far_type_size(t.host_type), "host_type is %d; it must be f32, f16, bf16, i32 or bool",
+                (int)t.host_type);
     FAR_TRY(far_operand_check(context, "tensor", tensor, t.uploads ? FAR_HOST_WRITE : 0, &t.operand));
+    FAR_TRY(far_convert(tensor->type, NULL, t.host_type, NULL, 0));
     if (t.operand.bytes == 0)
         return FAR_OK;
     FAR_REQUIRE(t.host, "host is NULL");

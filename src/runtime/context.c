@@ -1,6 +1,7 @@
 #include "runtime/context.h"
 
 #include "runtime/kernel.h"
+#include "runtime/tables.h"
 
 #include <inttypes.h>
 #include <stdarg.h>
@@ -126,6 +127,7 @@ void far_context_destroy(far_context **context)
     if (!old)
         return;
     far_kernels_release(old);
+    far_tables_release(old);
     if (old->latest)
         clReleaseEvent(old->latest);
     if (old->workspace)

@@ -1,16 +1,19 @@
-/* Number formats on the host. */
+#include "runtime/convert.h"
+
 #include "runtime/error.h"
 
-#include <farattn/tensor.h>
 #include <string.h>
 
-size_t far_type_size(far_type type) { return type == FAR_F32 ? 4 : type == FAR_F16 || type == FAR_BF16 ? 2 : 0; }
+static const struct {
+    const char *name;
+    size_t size;
+} types[] = {[FAR_NO_TYPE] = {"none", 0}, [FAR_F32] = {"f32", 4}, [FAR_F16] = {"f16", 2},
+             [FAR_BF16] = {"bf16", 2},    [FAR_I32] = {"i32", 4}, [FAR_BOOL] = {"bool", 1}};
 
-const char *far_type_name(far_type type)
-{
-    static const char *const names[] = {[FAR_F32] = "f32", [FAR_F16] = "f16", [FAR_BF16] = "bf16"};
-    return far_type_size(type) ? names[type] : "none";
-}
+size_t far_type_size(far_type type) { return (unsigned)type <= FAR_BOOL ? types[type].size : 0; }
+const char *far_type_name(far_type type) { return types[far_type_size(type) ? type : FAR_NO_TYPE].name; }
+
+bool far_type_is_float(far_type type) { return type == FAR_F32 || type == FAR_F16 || type == FAR_BF16; }
 
 typedef union {
     uint32_t bits;
@@ -81,8 +84,11 @@ static void store(far_type type, char *array, size_t index, single x)
 
 far_status far_convert(far_type to_type, void *to, far_type from_type, const void *from, size_t count)
 {
-    FAR_REQUIRE(far_type_size(to_type), "to_type is %d; it must be f32, f16 or bf16", (int)to_type);
-    FAR_REQUIRE(far_type_size(from_type), "from_type is %d; it must be f32, f16 or bf16", (int)from_type);
+    FAR_REQUIRE(far_type_size(to_type), "to_type is %d; it must be a far_type", (int)to_type);
+    FAR_REQUIRE(far_type_size(from_type), "from_type is %d; it must be a far_type", (int)from_type);
+    FAR_REQUIRE(to_type == from_type || (far_type_is_float(to_type) && far_type_is_float(from_type)),
+                "type %s does not convert to %s; only float types convert", far_type_name(from_type),
+                far_type_name(to_type));
     if (count == 0)
         return FAR_OK;
     FAR_REQUIRE(to && from, "%s is NULL", to ? "from" : "to");

@@ -1,5 +1,7 @@
 #include "runtime/submission.h"
 
+#include "runtime/numbers.h"
+
 #include <inttypes.h>
 
 static far_status check_call(const far_context *context, const far_call *call)
@@ -108,9 +110,12 @@ static far_status check_callers_scratch(const far_submission *submission, uint64
     return FAR_OK;
 }
 
-far_status far_submission_scratch(far_submission *submission, uint64_t bytes, cl_mem *scratch)
+far_status far_submission_scratch(far_submission *submission, int64_t more_bytes, cl_mem *scratch, int64_t *offset)
 {
     far_context *context = submission->context;
+    *offset = far_round_up(submission->scratch_taken, 256);
+    submission->scratch_taken = *offset + more_bytes;
+    const uint64_t bytes = (uint64_t)far_max(submission->scratch_taken, (int64_t)submission->report.scratch_bytes);
     submission->report.scratch_bytes = bytes;
     if (submission->call.scratch) {
         *scratch = submission->call.scratch;

@@ -9,6 +9,7 @@ typedef struct far_submission {
     cl_command_queue queue;
     far_call call;
     far_report report;
+    int64_t scratch_taken;
     cl_event latest; /* of the latest command, where anything needs it */
 } far_submission;
 
@@ -18,8 +19,9 @@ far_status far_submission_open(far_submission *submission, far_context *context,
 /* Hands the caller its event and report, or logs the failure; unlocks; returns the call's status. */
 far_status far_submission_close(far_submission *submission, far_status status);
 
-/* The call's one scratch buffer, of at least `bytes`. */
-far_status far_submission_scratch(far_submission *submission, uint64_t bytes, cl_mem *scratch);
+/* Takes more of the call's scratch, from an offset that is a multiple of 256. The pool may replace its buffer
+ * to make room, so retain one that is still needed across a second request. */
+far_status far_submission_scratch(far_submission *submission, int64_t more_bytes, cl_mem *scratch, int64_t *offset);
 
 /* A kernel's arguments: buffers, any of them NULL, and then one struct. */
 typedef struct far_arguments {

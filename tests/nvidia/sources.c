@@ -16,9 +16,10 @@ typedef struct {
     far_type q_type, kv_type;
     int dim, v_dim;
     int rung;
+    far_walk walk;
 } sample;
 
-/* Each shape of tile, both types, and both ways of loading Q. */
+/* Each shape of tile, each pattern, both types, and both ways of loading Q. */
 static const sample samples[] = {
     {"attend-64", FAR_LOOP_ATTEND, FAR_F16, FAR_F16, 64, 64, 0},
     {"attend-128", FAR_LOOP_ATTEND, FAR_F16, FAR_F16, 128, 128, 0},
@@ -26,12 +27,17 @@ static const sample samples[] = {
     {"attend-256", FAR_LOOP_ATTEND, FAR_F16, FAR_F16, 256, 256, 0},
     {"attend-72-f32-q", FAR_LOOP_ATTEND, FAR_F32, FAR_F16, 72, 72, 0},
     {"attend-128-small", FAR_LOOP_ATTEND, FAR_F16, FAR_F16, 128, 128, 1},
+    {"vertical-slash-128", FAR_LOOP_ATTEND, FAR_F16, FAR_F16, 128, 128, 0, FAR_WALK_VERTICAL_SLASH},
+    {"block-sparse-128", FAR_LOOP_ATTEND, FAR_F16, FAR_F16, 128, 128, 0, FAR_WALK_BLOCK_SPARSE},
+    {"exact-lines-64", FAR_LOOP_ATTEND, FAR_F16, FAR_F16, 64, 64, 0, FAR_WALK_EXACT_LINES},
+    {"streaming-heads-128", FAR_LOOP_ATTEND, FAR_F16, FAR_F16, 128, 128, 0, FAR_WALK_BAND_BY_HEAD},
+    {"line-sums-128", FAR_LOOP_LINE_SUMS, FAR_F16, FAR_F16, 128, 0, 0},
     {"key-scores-128", FAR_LOOP_KEY_SCORES, FAR_F16, FAR_F16, 128, 0, 0},
 };
 
 static int write_sample(const char *folder, const sample *s)
 {
-    far_task task = {.params.scale = 1};
+    far_task task = {.params.scale = 1, .walk = s->walk};
     task.params.views[FAR_SLOT_Q].format = (far_format){(int)s->q_type, FAR_ALIGNED, s->dim};
     task.params.views[FAR_SLOT_K].format = (far_format){(int)s->kv_type, FAR_ALIGNED, s->dim};
     if (s->v_dim)

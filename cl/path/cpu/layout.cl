@@ -3,12 +3,12 @@
 
 #define CHUNK 16
 #define LANES 16
+#define BLOCK_THREADS 1
 #define OWN_ROWS (BLOCK_ROWS / LANES)
 #define OWN_KEYS TILE_KEYS
 #define KEY_OFFSET(k) (k)
 #define FOR_KEYS(k) FOR_ROLLED (k, OWN_KEYS)
 #define MAXIMUM_SLACK 0
-#define STRIP_SUMS (4 * OWN_ROWS)
 #define DIM_CHUNKS DIVIDE_UP(DIM, CHUNK)
 #define V_DIM_CHUNKS DIVIDE_UP(V_DIM, CHUNK)
 
@@ -39,6 +39,10 @@ INLINE bool leads_row(void) { return true; }
 
 INLINE void share_maxima(tile *t, lanes x[OWN_ROWS]) {}
 INLINE void share_sums(tile *t, lanes x[OWN_ROWS]) {}
+
+INLINE int block_thread(void) { return 0; }
+INLINE void share_weights(tile *t) {}
+INLINE float shared_weight(const tile *t, int row, int slot) { return ((const float *)t->scores[slot])[row]; }
 
 /* One instruction, unlike fmax. */
 INLINE lanes larger(lanes a, lanes b) { return a > b ? a : b; }

@@ -55,7 +55,7 @@ INLINE void prefetch_key(const job *j, const tensor *kv, const block *b, const s
     enum { LINE_BYTES = 64 };
     if (slot >= s->count || kv->format.layout == FAR_STRIDED)
         return;
-    global const uchar *row = key_row(j, kv, b, segment_key(j, b, s, slot));
+    global const uchar *row = key_row(j, kv, b, s, slot);
     const int bytes = kv->format.width * (kv->format.type == FAR_F32 ? sizeof(float) : sizeof(ushort));
     for (int at = 0; at < bytes; at += LINE_BYTES)
         prefetch_line(row + at);

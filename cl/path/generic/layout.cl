@@ -12,6 +12,7 @@
 
 #define CHUNK 4
 #define LANES 1
+#define BLOCK_THREADS THREADS
 #define OWN_ROWS (BLOCK_ROWS / DOWN)
 #define OWN_KEYS (TILE_KEYS / ACROSS)
 #define OWN_CHUNKS DIVIDE_UP(V_DIM, ACROSS *CHUNK) /* of a row of o */
@@ -87,4 +88,20 @@ INLINE void share_sums(tile *t, lanes x[OWN_ROWS])
         FOR_UNROLLED (i, ACROSS)
             x[r] += t->memory->shares[own_row(r)][i];
     }
+}
+
+INLINE int block_thread(void) { return get_local_id(0); }
+
+INLINE void share_weights(tile *t)
+{
+    barrier(CLK_LOCAL_MEM_FENCE);
+    FOR_KEYS (k)
+        FOR_ROWS (r)
+            ((local float *)t->memory->slices.summing.p[own_row(r)])[own_key(k)] = t->scores[k][r];
+    barrier(CLK_LOCAL_MEM_FENCE);
+}
+
+INLINE float shared_weight(const tile *t, int row, int slot)
+{
+    return ((local const float *)t->memory->slices.summing.p[row])[slot];
 }

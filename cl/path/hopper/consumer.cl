@@ -121,6 +121,9 @@ INLINE void consume(consumer *c, const job *j)
 INLINE void consume(consumer *c, const job *j)
 {
     tile t;
+#if SUMS_DIAGONALS
+    t.weights = c->ring->weights[c->index];
+#endif
     weights sums;
     position at = {0};
     for (int flags; (flags = receive(c, &t, j, at)) & LOADED; at = next_position(at)) {
@@ -140,7 +143,7 @@ INLINE void consume(consumer *c, const job *j)
         pin_scores(&t);
         hand_back_keys(c, j, at, flags);
 
-        weights_add(&t, &sums, &m);
+        weights_add(&t, &sums, &s, &m);
         if (flags & LAST)
             weights_store(&t, &sums, j, &b);
     }

@@ -2,12 +2,15 @@
  * and gives most of its registers to the others, which are the consumers. */
 
 /* A multiprocessor has 512 registers for each thread of a warpgroup, handed out in eights. */
-#if BLOCKS == 2 && PATTERN_LISTS
-#define PRODUCER_REGISTERS 56
-#define CONSUMER_REGISTERS 224
+#if BLOCKS == 2 && TILE_KEYS <= 64 && V_DIM <= 192 /* the sparse patterns' walks need more, and their tiles fewer */
+#define PRODUCER_REGISTERS 72
+#define CONSUMER_REGISTERS 216
 #elif BLOCKS == 2
 #define PRODUCER_REGISTERS 40
 #define CONSUMER_REGISTERS 232
+#elif TILE_KEYS <= 64
+#define PRODUCER_REGISTERS 56
+#define CONSUMER_REGISTERS 152
 #else
 #define PRODUCER_REGISTERS 32
 #define CONSUMER_REGISTERS 160

@@ -14,12 +14,20 @@
 #define MAXIMUM_SLACK 8
 
 #define WARPGROUP 128
+#define BLOCK_THREADS WARPGROUP
 #define STEP 16 /* the depth of one wgmma */
 
 typedef float lanes;
 typedef int lanes_int;
 
+/* Named barriers: 0 is the whole work-group's. */
+#define OWN_BARRIER(consumer) (1 + (consumer))
+
+/* Eight floats of padding spread a warp's rows over the banks. */
+typedef float weights_row[TILE_KEYS + 8];
+
 typedef struct {
+    local weights_row *weights; /* with SUMS_DIAGONALS */
     lanes scores[OWN_KEYS][OWN_ROWS];
     lanes scale[OWN_ROWS];
     lanes o[OWN_COLUMNS][OWN_ROWS];
@@ -73,6 +81,20 @@ INLINE void share_sums(tile *t, lanes x[OWN_ROWS])
         x[r] += from_lane_xor(x[r], 2);
     }
 }
+
+INLINE int block_thread(void) { return thread_id() % WARPGROUP; }
+
+INLINE void share_weights(tile *t)
+{
+    const uint barrier_name = OWN_BARRIER(thread_id() / WARPGROUP - 1);
+    named_wait(barrier_name, WARPGROUP);
+    FOR_KEYS (k)
+        FOR_ROWS (r)
+            t->weights[own_row(r)][first_own_key() + KEY_OFFSET(k)] = t->scores[k][r];
+    named_wait(barrier_name, WARPGROUP);
+}
+
+INLINE float shared_weight(const tile *t, int row, int slot) { return t->weights[row][slot]; }
 
 #define PATH_NARROWS
 INLINE ushort4 narrow(float4 x, int type)

@@ -1,9 +1,10 @@
-/* How the producer warp fills a tile: by the copy engine (TMA) for a range of rows, and by cp.async for a list. */
+/* How tiles reach local memory: by the copy engine (TMA), which needs a map of each tensor. */
 
 /* Q of another type or layout than the copy engine can take is converted by its consumer. */
 #define COPIES_Q(j) ((j)->q.format.type == (j)->k.format.type && (j)->q.format.layout == FAR_ALIGNED)
 
-enum { Q_MAP, K_MAP, V_MAP, OUT_MAP, MAP_COUNT, MAP_BYTES = 128 };
+/* A map of picked rows follows that of their source. */
+enum { Q_MAP, OUT_MAP, K_MAP, PICKED_K_MAP, V_MAP, PICKED_V_MAP, MAP_BYTES = 128 };
 
 INLINE global uchar *tensor_map(const job *j, int which)
 {
@@ -47,9 +48,9 @@ INLINE void write_map(global uchar *map, uint draft, const tensor *t, map_axis i
         : "memory");
 }
 
-INLINE void write_key_map(const job *j, int which, uint draft, const tensor *kv)
+INLINE void write_key_map(const job *j, int which, uint draft, const tensor *kv, int keys)
 {
-    write_map(tensor_map(j, which), draft, kv, (map_axis){j->grid.keys, TILE_KEYS, kv->token_stride},
+    write_map(tensor_map(j, which), draft, kv, (map_axis){keys, TILE_KEYS, kv->token_stride},
               (map_axis){j->grid.heads / kv->group, 1, kv->head_stride}, j->grid.batches);
 }
 
@@ -68,9 +69,13 @@ INLINE void write_maps(local ring *r, const job *j, uint warp)
     if (warp == OUT_MAP && COPIES_OUT && is_plain_result(j))
         write_block_map(j, OUT_MAP, draft, &j->out);
     if (warp == K_MAP)
-        write_key_map(j, K_MAP, draft, &j->k);
+        write_key_map(j, K_MAP, draft, &j->k, j->grid.keys);
     if (warp == V_MAP && LOOP_ATTEND)
-        write_key_map(j, V_MAP, draft, &j->v);
+        write_key_map(j, V_MAP, draft, &j->v, j->grid.keys);
+    if (warp == PICKED_K_MAP && PATTERN_PICKS)
+        write_key_map(j, PICKED_K_MAP, draft, &j->picked_k, j->sparse.max_columns);
+    if (warp == PICKED_V_MAP && PATTERN_PICKS)
+        write_key_map(j, PICKED_V_MAP, draft, &j->picked_v, j->sparse.max_columns);
     fence_async_proxy();
 }
 
@@ -92,41 +97,12 @@ INLINE void copy_tile(uint tile_address, int panels, uint panel_bytes, uint rows
             : "memory");
 }
 
-/* The whole warp calls this. Eight lanes copy a row of a panel; what lies past the count or the width becomes zero. */
-INLINE void gather_tile(uint tile_address, int panels, const job *j, const tensor *kv, const block *b, const segment *s,
-                        local mbarrier *full)
-{
-    const int column = lane_id() % 8 * 8;
-    FOR_ROLLED (batch, DIVIDE_UP(TILE_KEYS, 32)) {
-        const int own_slot = batch * 32 + lane_id();
-        const int own_key = own_slot < s->count ? segment_key(j, b, s, own_slot) : -1;
-        FOR_UNROLLED (pass, 8) {
-            const int lane = pass * 4 + lane_id() / 8, slot = batch * 32 + lane, key = from_lane(own_key, lane);
-            global const uchar *row = key_row(j, kv, b, max(key, 0)) + 2 * column;
-            FOR_UNROLLED (panel, panels) {
-                const bool inside = key >= 0 && panel * PANEL_COLUMNS + column < kv->format.width;
-                if (TILE_KEYS % 32 == 0 || slot < TILE_KEYS)
-                    PTX("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(
-                            tile_address + swizzled(slot, panel * PANEL_COLUMNS + column, KV_PANEL_BYTES)),
-                        "l"((ulong)(row + panel * PANEL_ROW_BYTES)), "r"(inside ? 16 : 0)
-                        : "memory");
-            }
-        }
-    }
-    PTX("cp.async.mbarrier.arrive.shared::cta.b64 [%0];" ::"r"(local_address(full)) : "memory");
-    sync_warp();
-    mbarrier_arrive_once(full);
-}
-
-/* The whole warp calls this, with the same block and segment. */
 INLINE void load_keys(uint tile_address, int panels, const job *j, int map, const block *b, const segment *s,
                       local mbarrier *full)
 {
-    if (PATTERN_LISTS && s->listed)
-        gather_tile(tile_address, panels, j, map == K_MAP ? &j->k : &j->v, b, s, full);
-    else if (lane_id() == 0)
-        copy_tile(tile_address, panels, KV_PANEL_BYTES, TILE_KEYS, tensor_map(j, map),
-                  (int3)(s->first, b->key_head, b->batch), full);
+    if (lane_id() == 0)
+        copy_tile(tile_address, panels, KV_PANEL_BYTES, TILE_KEYS, tensor_map(j, map + (PATTERN_PICKS && s->picked)),
+                  (int3)(s->first, source_head(b, s), b->batch), full);
 }
 
 INLINE void load_queries(local ring *r, uint consumer, const job *j, const block *b)

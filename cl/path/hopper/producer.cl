@@ -7,7 +7,10 @@
 #define NO_KEYS ((segment){.first = -TILE_KEYS, .edge = true})
 
 /* Equal for segments that are the same tile, and otherwise in the order in which patterns yield them. */
-INLINE uint segment_rank(const segment *s) { return (s->first + TILE_KEYS) | (uint)s->listed << 30; }
+INLINE uint segment_rank(const segment *s) { return (s->first + TILE_KEYS) | (uint)!s->picked << 30; }
+
+/* A lane that has been passed over this often goes next, or blocks with few keys in common would take turns idling. */
+#define PATIENCE 3
 
 typedef struct {
     position at;
@@ -39,23 +42,24 @@ INLINE void send_queries(producer *p, local ring *r, const job *j, const order *
     sync_warp();
 }
 
-INLINE void write_orders(const producer *p, local ring *r, const order *own)
+/* Waits until the next stage's K tile is free, and with it the orders. */
+INLINE local order *next_orders(const producer *p, local ring *r)
 {
     wait_until_free(&r->k_handover[p->at.stage], p->at.lap);
-    if (lane_id() < BLOCKS)
-        r->orders[p->at.lap][p->at.stage][lane_id()] = *own;
-    sync_warp();
+    return r->orders[p->at.lap][p->at.stage];
 }
 
 /* Fills the next stage with the segment of lane `leader`, and gives each consumer its lane's order. */
 INLINE void send(producer *p, local ring *r, const job *j, const order *own, int leader)
 {
     const segment s = {.first = from_lane(own->segment.first, leader),
-                       .count = from_lane(own->segment.count, leader),
-                       .listed = from_lane(own->segment.listed, leader)};
+                       .picked = PATTERN_PICKS && from_lane(own->segment.picked, leader)};
     if (Q_IN_REGISTERS) /* its tile has been free since the previous block's first step */
         send_queries(p, r, j, own);
-    write_orders(p, r, own);
+    local order *orders = next_orders(p, r);
+    if (lane_id() < BLOCKS)
+        orders[lane_id()] = *own;
+    sync_warp();
     load_keys(k_tile(r, p->at), K_PANELS, j, K_MAP, &own->block, &s, &r->k_handover[p->at.stage].full);
     send_values(p, r, j);
     if (!Q_IN_REGISTERS)
@@ -68,14 +72,19 @@ INLINE void send(producer *p, local ring *r, const job *j, const order *own, int
 INLINE void produce_item(producer *p, local ring *r, const job *j, int item)
 {
     order own = {.block = block_at(j, item, min(lane_id(), BLOCKS - 1u))};
-    walk w = walk_begin(j, &own.block);
-    segment upcoming = NO_KEYS;
-    walk_next(j, &own.block, &w, &upcoming);
-
     bool wants = lane_id() < BLOCKS && own.block.tokens > 0;
-    for (int starts = FIRST; warp_any(wants);) {
-        const uint rank = wants ? segment_rank(&upcoming) : UINT_MAX;
-        const bool served = rank == warp_min(rank);
+    walk w;
+    segment upcoming = NO_KEYS;
+    if (wants) {
+        w = walk_begin(j, &own.block);
+        walk_next(j, &own.block, &w, &upcoming);
+    }
+
+    for (int starts = FIRST, waited = 0; warp_any(wants);) {
+        const uint rank = segment_rank(&upcoming), can_wait = 1u << 31;
+        const uint bid = !wants ? UINT_MAX : waited < PATIENCE ? rank | can_wait : rank;
+        const bool served = wants & (rank == (warp_min(bid) & ~can_wait));
+        waited = served ? 0 : waited + 1;
         own.flags = LOADED;
         own.segment = upcoming;
         if (served) {
@@ -90,14 +99,18 @@ INLINE void produce_item(producer *p, local ring *r, const job *j, int item)
 INLINE void produce(local ring *r, const job *j)
 {
     acquire_map(j, Q_MAP);
-    acquire_map(j, K_MAP);
-    acquire_map(j, V_MAP);
+    FOR_UNROLLED (picked, 1 + PATTERN_PICKS) {
+        acquire_map(j, K_MAP + picked);
+        acquire_map(j, V_MAP + picked);
+    }
     producer p = {.v_leader = -1};
     for (int item = get_group_id(0); item < j->grid.items; item = from_lane(lane_id() == 0 ? draw_item(j) : 0, 0))
         produce_item(&p, r, j, item);
 
-    const order stop = {0};
-    write_orders(&p, r, &stop);
+    local order *orders = next_orders(&p, r);
+    if (lane_id() < BLOCKS)
+        orders[lane_id()].flags = 0;
+    sync_warp();
     mbarrier_arrive_once(&r->k_handover[p.at.stage].full);
     send_values(&p, r, j);
 }

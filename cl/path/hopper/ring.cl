@@ -24,10 +24,10 @@ enum {
     EDGE = 16, /* the segment's, here so that one read serves all branches */
 };
 
-typedef struct {
-    int flags;
-    segment segment;
+typedef struct __attribute__((aligned(16))) {
     block block;
+    segment segment;
+    int flags;
 } order;
 
 /* `full` passes a buffer to the consumers, and `free` passes it back. */
@@ -40,6 +40,9 @@ typedef struct {
     uchar kv[STAGES][K_PANELS + V_PANELS][KV_PANEL_BYTES];
 #if COPIES_OUT
     uchar out[BLOCKS][V_PANELS * Q_PANEL_BYTES];
+#endif
+#if SUMS_DIAGONALS
+    weights_row weights[BLOCKS][BLOCK_ROWS];
 #endif
     handover q_handover[BLOCKS], k_handover[STAGES], v_handover[STAGES];
 
@@ -78,12 +81,7 @@ INLINE void ring_init(local ring *r)
 
 INLINE void wait_until_free(local handover *h, uint lap) { mbarrier_wait(&h->free, lap ^ 1); }
 
-INLINE void wait_until_full(local handover *h, uint lap)
-{
-    mbarrier_wait(&h->full, lap);
-    if (PATTERN_LISTS) /* gathered rows are ordinary writes */
-        fence_async_proxy();
-}
+INLINE void wait_until_full(local handover *h, uint lap) { mbarrier_wait(&h->full, lap); }
 
 /* Each consumer warp calls this once it has finished with a buffer. */
 INLINE void hand_back(local handover *h) { mbarrier_arrive_once(&h->free); }

@@ -3,8 +3,6 @@
 /* With the range of scales that FUSE_SCALE allows, this keeps a row's scale a normal float. */
 #define MAX_Q_EXPONENT 80
 
-/* Named barriers: 0 is the whole work-group's. */
-#define OWN_BARRIER(consumer) (1 + (consumer))
 /* The 16 bytes of a block's tile that this lane names when its warp moves 16 columns by ldmatrix or stmatrix. */
 INLINE uint matrix_row(int step)
 {

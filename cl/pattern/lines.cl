@@ -1,0 +1,28 @@
+/* What cl/select/ prepares for the vertical-slash pattern to walk. Rows come in blocks of 64 here, whatever the tile.
+ */
+
+/* A range of keys. It is placed relative to its block of rows, so all blocks of a head share one list of them. */
+typedef struct __attribute__((aligned(16))) {
+    int distance; /* from the end of its first tile to the end of the block */
+    int tiles;    /* 0 after the last range */
+    int next;     /* the span that follows it */
+    int columns;  /* in a plan: how many picked columns lie before the block */
+} span;
+
+/* All that is a block's own: its first range, which key 0 may cut short, and which columns its ranges leave out.
+ * Word 0 has those among the block's own 64 keys, and word w + 1 those among the picked columns from 64 w on. */
+typedef struct {
+    span first;
+    ulong words[];
+} plan;
+
+INLINE global plan *plan_at(const job *j, int batch, int head, int row_block)
+{
+    global ulong *plans = array_at(j, j->sparse.plans, batch, head);
+    return (global plan *)(plans + (long)row_block * j->sparse.plan_words);
+}
+
+/* The position after a block's last row, were the block whole. */
+INLINE int block_end(const job *j, int row_block) { return (row_block + 1) * FAR_SPARSE_TILE + j->band.high; }
+
+INLINE int span_first_key(span s, int end) { return end - s.distance - FAR_SPARSE_TILE; }

@@ -1,0 +1,67 @@
+/* The vertical-slash pattern: a block's picked columns, and then its ranges. The columns go first because they hold the
+ * attention sinks, so the maximum is found at once. Each load is made a segment before its use, to hide its latency. */
+
+#define PATTERN_PICKS 1
+
+typedef struct {
+    int column, columns; /* from -64, which stands for the block's own keys */
+    ulong word;          /* of the plan, shifted to start at `column` */
+    int key, keys_end;   /* what is left of the current range */
+    span upcoming;
+} walk;
+
+INLINE int row_block_of(const block *b) { return (uint)b->token / FAR_SPARSE_TILE; }
+
+INLINE walk walk_begin(const job *j, const block *b)
+{
+    global const plan *p = plan_at(j, b->batch, b->head, row_block_of(b));
+    const span first = p->first;
+    return (walk){.column = -FAR_SPARSE_TILE, .columns = first.columns, .word = p->words[0], .upcoming = first};
+}
+
+INLINE bool next_columns(const job *j, const block *b, walk *w, segment *s)
+{
+    const ulong whole = ~0UL >> (64 - TILE_KEYS);
+    while (w->column < w->columns) {
+        const bool picked = w->column >= 0;
+        const int first = picked ? w->column : block_end(j, row_block_of(b)) + w->column;
+        const ulong seen = w->word & whole;
+        w->column += TILE_KEYS;
+        if (w->column % FAR_SPARSE_TILE)
+            w->word >>= TILE_KEYS % 64;
+        else
+            w->word = plan_at(j, b->batch, b->head, row_block_of(b))->words[1 + (uint)w->column / FAR_SPARSE_TILE];
+        if (seen) {
+            const int count = min(TILE_KEYS, (picked ? j->sparse.max_columns : j->grid.keys) - first);
+            *s = (segment){first, count, picked, !picked || seen != whole, as_int2(seen)};
+            return true;
+        }
+    }
+    return false;
+}
+
+INLINE bool next_range(const job *j, const block *b, walk *w, segment *s)
+{
+    const int position = b->token + j->band.high;
+    while (w->key >= w->keys_end) {
+        if (w->upcoming.tiles == 0)
+            return false;
+        w->key = span_first_key(w->upcoming, block_end(j, row_block_of(b)));
+        w->keys_end = min(w->key + w->upcoming.tiles * FAR_SPARSE_TILE, position + b->tokens);
+        w->upcoming = ((global const span *)array_at(j, j->sparse.spans, b->batch, b->head))[w->upcoming.next];
+    }
+    *s = (segment){w->key, min(TILE_KEYS, j->grid.keys - w->key), false, w->key + TILE_KEYS - 1 > position, (int2)-1};
+    w->key += TILE_KEYS;
+    return true;
+}
+
+INLINE bool walk_next(const job *j, const block *b, walk *w, segment *s)
+{
+    return next_columns(j, b, w, s) || next_range(j, b, w, s);
+}
+
+INLINE lanes_int pattern_sees(const job *j, const block *b, const segment *s, lanes_int token, int word)
+{
+    const lanes_int end = s->picked ? (lanes_int)TILE_KEYS : min(token + j->band.high + 1 - s->first, s->count);
+    return keys_among(s->detail.x, s->detail.y, word) & keys_below(end, word);
+}

@@ -1,0 +1,57 @@
+/* Lists each query block's key blocks, FAR_BLOCKS_TOGETHER query blocks at a time. Each work-group takes many such
+ * turns with the same few rows of scores, which keeps the memory linear in the tokens. */
+
+/* Scores the pooled keys below `end` against the query blocks from `first` on. */
+INLINE void score_blocks(local float8 *queries, const job *j, const piece *p, int first, int end, global float *scores)
+{
+    const int dim = j->q.format.width, key_blocks = DIVIDE_UP(j->grid.keys, j->sparse.block_size);
+    const int query_blocks = DIVIDE_UP(j->grid.queries, j->sparse.block_size);
+    global const float *pooled_q = array_at(j, j->sparse.pooled_q, p->batch, p->head);
+    global const float *pooled_k = array_at(j, j->sparse.pooled_k, p->batch, p->head - p->head % j->k.group);
+
+    barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
+    FOR_SHARED (i, 0, dim * FAR_BLOCKS_TOGETHER)
+        ((local float *)queries)[i] = pooled_q[(long)min(first + i % 8, query_blocks - 1) * dim + i / 8];
+    barrier(CLK_LOCAL_MEM_FENCE);
+    FOR_SHARED (key_block, 0, end) {
+        float8 sums = 0.0f;
+#pragma unroll 8
+        for (int d = 0; d < dim; d++)
+            sums += queries[d] * pooled_k[(long)d * key_blocks + key_block];
+        FOR_UNROLLED (i, FAR_BLOCKS_TOGETHER) {
+            const bool forced =
+                j->heads[p->head].force_diagonal && key_block == first + i + j->band.high / j->sparse.block_size;
+            scores[(long)i * key_blocks + key_block] = forced ? INFINITY : ((const float *)&sums)[i];
+        }
+    }
+    barrier(CLK_GLOBAL_MEM_FENCE);
+}
+
+KERNEL choose_blocks(JOB_ARGUMENTS)
+{
+    local list_memory memory;
+    local float8 queries[FAR_MAX_HEAD_DIM];
+    DECLARE_JOB(j);
+    const int size = j.sparse.block_size, query_blocks = DIVIDE_UP(j.grid.queries, size);
+    const int key_blocks = DIVIDE_UP(j.grid.keys, size), earlier_blocks = j.band.high / size;
+    global float *scores =
+        (global float *)(j.scratch + j.sparse.block_scores.offset + get_group_id(0) * j.sparse.block_scores.stride);
+
+    for (int item = get_group_id(0); item < j.grid.items; item += get_num_groups(0)) {
+        const piece p = piece_at(&j, item, DIVIDE_UP(query_blocks, FAR_BLOCKS_TOGETHER), THREADS);
+        const far_head head = j.heads[p.head];
+        const int first = p.index * FAR_BLOCKS_TOGETHER, end = min(first + FAR_BLOCKS_TOGETHER, query_blocks);
+        if (head.source == FAR_ESTIMATED && head.blocks)
+            score_blocks(queries, &j, &p, first, earlier_blocks + end, scores);
+
+        for (int row = first; row < end; row++) {
+            const list chosen = list_at(&j.out, p.batch, p.head, row);
+            const int visible = earlier_blocks + row + 1;
+            if (head.source == FAR_GIVEN)
+                list_given(&memory, list_at(&j.m, p.batch, p.head, row), j.m.format.type, visible, chosen);
+            else
+                list_largest(&memory, scores + (long)(row - first) * key_blocks, visible, head.blocks, chosen);
+        }
+    }
+    END_DIVERGENCE();
+}

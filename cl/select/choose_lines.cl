@@ -1,0 +1,32 @@
+/* Lists each head's columns and offsets. One work-group a list. */
+
+INLINE void list_dilated(far_head head, bool offsets, int keys, list out)
+{
+    const int count = offsets ? far_dilated_offsets(head, keys) : min(head.columns, keys);
+    const int last = min(head.offsets, keys) - 1;
+    FOR_SHARED (i, 0, count)
+        *entry(out, i) = !offsets || i < head.forced_offsets ? i : last - 2 * (count - 1 - i);
+    pad_list(out, count);
+}
+
+KERNEL choose_lines(JOB_ARGUMENTS)
+{
+    local list_memory memory;
+    DECLARE_JOB(j);
+    const piece p = piece_at(&j, get_group_id(0), 2, THREADS);
+    const bool offsets = p.index;
+    const far_head head = j.heads[p.head];
+    const list chosen = offsets ? list_at(&j.lse, p.batch, p.head, 0) : list_at(&j.out, p.batch, p.head, 0);
+
+    if (head.source == FAR_DILATED) {
+        list_dilated(head, offsets, j.grid.keys, chosen);
+    } else if (head.source == FAR_GIVEN) {
+        const list given = offsets ? list_at(&j.l, p.batch, p.head, 0) : list_at(&j.m, p.batch, p.head, 0);
+        list_given(&memory, given, FAR_I32, j.grid.keys, chosen);
+    } else {
+        const far_array sums = offsets ? j.sparse.diagonal_sums : j.sparse.column_sums;
+        list_largest(&memory, array_at(&j, sums, p.batch, p.head), j.grid.keys, offsets ? head.offsets : head.columns,
+                     chosen);
+    }
+    END_DIVERGENCE();
+}

@@ -1,0 +1,33 @@
+/* The mean of each block of Q and of K, counting a last block's missing rows as zeros. Pooled keys are stored
+ * transposed, and once for each KV head, in the place of its first query head. ROW_THREADS work-items a block. */
+
+INLINE void pool(const job *j, const tensor *t, const piece *p, int tokens, global float *means, long dim_stride)
+{
+    const int size = j->sparse.block_size, first = p->index * size, rows = min(size, tokens - first);
+    global const uchar *start = row_at(t, p->batch, p->head / t->group, first);
+    for (int column = get_local_id(0) % ROW_THREADS * CHUNK; column < t->format.width; column += ROW_THREADS * CHUNK) {
+        chunk sum = 0.0f;
+#pragma unroll 8
+        for (int row = 0; row < rows; row++)
+            sum += load_chunk(t, start + row * t->token_stride, column);
+        sum *= 1.0f / size;
+        FOR_UNROLLED (i, CHUNK)
+            if (column + i < t->format.width)
+                means[(column + i) * dim_stride] = ((const float *)&sum)[i];
+    }
+}
+
+KERNEL pool_blocks(JOB_ARGUMENTS)
+{
+    DECLARE_JOB(j);
+    const int key_blocks = DIVIDE_UP(j.grid.keys, j.sparse.block_size);
+    const piece p = piece_at(&j, get_group_id(0), key_blocks, ROW_THREADS);
+    if (!p.live)
+        return;
+    global float *pooled_q = array_at(&j, j.sparse.pooled_q, p.batch, p.head);
+    global float *pooled_k = array_at(&j, j.sparse.pooled_k, p.batch, p.head);
+    if (j.heads[p.head].blocks && p.index * j.sparse.block_size < j.grid.queries)
+        pool(&j, &j.q, &p, j.grid.queries, pooled_q + (long)p.index * j.q.format.width, 1);
+    if (p.head % j.k.group == 0)
+        pool(&j, &j.k, &p, j.grid.keys, pooled_k + p.index, key_blocks);
+}

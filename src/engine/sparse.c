@@ -1,0 +1,216 @@
+#include "engine/sparse.h"
+
+#include "engine/sparse_scratch.h"
+#include "engine/utility.h"
+#include "engine/view.h"
+#include "runtime/tables.h"
+
+typedef struct {
+    far_submission *submission;
+    const far_sparse_task *sparse;
+    far_task task; /* with the table of heads and the scratch */
+    far_sparse_needs needs;
+    far_sparse_layout layout;
+} sparse_call;
+
+static int count_heads(const far_sparse_task *sparse, far_head_class first, far_head_class last)
+{
+    return sparse->class_first[last + 1] - sparse->class_first[first];
+}
+
+static far_task for_heads(const sparse_call *call, far_head_class first, far_head_class last)
+{
+    far_task task = call->task;
+    task.params.grid.first_listed = call->sparse->class_first[first];
+    task.params.grid.listed_heads = count_heads(call->sparse, first, last);
+    return task;
+}
+
+/* An array of the scratch as a tensor, whose rows have `width` elements. */
+static void bind_array(far_task *task, int slot, far_array array, far_type type, int64_t width)
+{
+    far_view view = far_packed_view((far_format){(int)type, FAR_CONTIGUOUS, (int)width}, 1, 1);
+    view.offset = array.offset;
+    view.head_stride = array.stride;
+    view.batch_stride = array.stride * task->params.grid.heads;
+    far_task_bind(task, slot, task->buffers[FAR_SLOT_SCRATCH], view);
+}
+
+/* Both loops over the last queries. The first has only their M to give, so K stands in for V, which saves reading V. */
+static far_status estimate_lines(const sparse_call *call)
+{
+    far_task last = call->task;
+    far_params *params = &last.params;
+    const int skipped = (int)far_max(params->grid.queries - FAR_LAST_QUERIES, 0);
+    params->views[FAR_SLOT_Q].offset += skipped * params->views[FAR_SLOT_Q].token_stride;
+    params->grid.queries -= skipped;
+    params->band = (far_band){.low = -params->grid.queries, .high = params->grid.keys - params->grid.queries};
+    params->reads_state = params->writes_state = false;
+    params->lse_unit = 1;
+    last.prepares_pattern = true;
+    far_task_unbind(&last, FAR_SLOT_O);
+    far_task_bind(&last, FAR_SLOT_V, last.buffers[FAR_SLOT_K], params->views[FAR_SLOT_K]);
+    far_task_bind(&last, FAR_SLOT_OUT, last.buffers[FAR_SLOT_SCRATCH], call->layout.discarded_out);
+    far_task_bind(&last, FAR_SLOT_LSE, last.buffers[FAR_SLOT_SCRATCH], call->layout.totals);
+    FAR_TRY(far_engine_attend(call->submission, &last));
+
+    far_task summing = for_heads(call, FAR_TILED_LINE_HEADS, FAR_EXACT_LINE_HEADS);
+    params->grid.first_listed = summing.params.grid.first_listed;
+    params->grid.listed_heads = summing.params.grid.listed_heads;
+    bind_array(&last, FAR_SLOT_OUT, params->sparse.column_sums, FAR_F32, 1);
+    FAR_TRY(far_engine_weights(call->submission, &last, &summing.params.sparse.strip_rows));
+    return far_utility_run(call->submission, FAR_SUM_DIAGONALS, &summing, params->grid.keys, 0);
+}
+
+static far_status choose_lines(const sparse_call *call)
+{
+    far_task task = for_heads(call, FAR_DILATED_HEADS, FAR_EXACT_LINE_HEADS);
+    if (!task.params.grid.listed_heads)
+        return FAR_OK;
+    if (call->needs.line_estimate)
+        FAR_TRY(estimate_lines(call));
+
+    const far_sparse_scratch *arrays = &task.params.sparse;
+    const far_sparse_task *sparse = call->sparse;
+    far_task_bind(&task, FAR_SLOT_GIVEN, sparse->given_columns.buffer, sparse->given_columns.view);
+    far_task_bind(&task, FAR_SLOT_GIVEN_OFFSETS, sparse->given_offsets.buffer, sparse->given_offsets.view);
+    if (call->needs.line_lists) {
+        bind_array(&task, FAR_SLOT_CHOSEN, arrays->columns, FAR_I32, arrays->max_columns);
+        bind_array(&task, FAR_SLOT_CHOSEN_OFFSETS, arrays->offsets, FAR_I32, arrays->max_offsets);
+    }
+    return far_utility_run(call->submission, FAR_CHOOSE_LINES, &task, 2, 0);
+}
+
+static far_status plan_lines(const sparse_call *call)
+{
+    const far_sparse_scratch *arrays = &call->layout.arrays;
+    if (call->needs.tiled_lines) {
+        const far_task task = for_heads(call, FAR_DILATED_HEADS, FAR_TILED_LINE_HEADS);
+        const int64_t row_blocks = far_divide_up(task.params.grid.queries, FAR_SPARSE_TILE);
+        FAR_TRY(far_utility_run(call->submission, FAR_TRACE_SPANS, &task, arrays->max_offsets + 1, 0));
+        FAR_TRY(far_utility_run(call->submission, FAR_PLAN_BLOCKS, &task, row_blocks, 0));
+        FAR_TRY(far_utility_run(call->submission, FAR_PICK_COLUMNS, &task, arrays->max_columns, 0));
+    }
+    if (!call->needs.exact_lines)
+        return FAR_OK;
+    const far_task task = for_heads(call, FAR_EXACT_LINE_HEADS, FAR_EXACT_LINE_HEADS);
+    return far_utility_run(call->submission, FAR_MARK_LINES, &task, arrays->column_bits.stride / 4, 0);
+}
+
+static far_status choose_blocks(const sparse_call *call)
+{
+    far_task task = for_heads(call, FAR_BLOCK_HEADS, FAR_BLOCK_HEADS);
+    if (!task.params.grid.listed_heads)
+        return FAR_OK;
+    const far_grid *grid = &task.params.grid;
+    const far_sparse_scratch *arrays = &task.params.sparse;
+    if (call->needs.block_estimate)
+        FAR_TRY(far_utility_run(call->submission, FAR_POOL_BLOCKS, &call->task,
+                                far_divide_up(grid->keys, arrays->block_size), 0));
+
+    far_task_bind(&task, FAR_SLOT_GIVEN, call->sparse->given_blocks.buffer, call->sparse->given_blocks.view);
+    if (call->needs.block_lists) /* the extra entry is always padding, which ends the walk */
+        bind_array(&task, FAR_SLOT_CHOSEN, arrays->blocks, FAR_I32, arrays->max_blocks + 1);
+    const int64_t turns = far_divide_up(grid->queries, (int64_t)arrays->block_size * FAR_BLOCKS_TOGETHER);
+    return far_utility_run(call->submission, FAR_CHOOSE_BLOCKS, &task, turns, call->layout.block_groups);
+}
+
+static far_status attend(const sparse_call *call)
+{
+    FAR_TRY(choose_lines(call));
+    FAR_TRY(plan_lines(call));
+    FAR_TRY(choose_blocks(call));
+
+    static const struct {
+        far_walk walk;
+        far_head_class first, last;
+    } launches[] = {
+        {FAR_WALK_BAND_BY_HEAD, FAR_BAND_HEADS, FAR_BAND_HEADS},
+        {FAR_WALK_VERTICAL_SLASH, FAR_DILATED_HEADS, FAR_TILED_LINE_HEADS},
+        {FAR_WALK_EXACT_LINES, FAR_EXACT_LINE_HEADS, FAR_EXACT_LINE_HEADS},
+        {FAR_WALK_BLOCK_SPARSE, FAR_BLOCK_HEADS, FAR_BLOCK_HEADS},
+    };
+    for (size_t i = 0; i < FAR_COUNT(launches); i++) {
+        far_task task = for_heads(call, launches[i].first, launches[i].last);
+        task.walk = launches[i].walk;
+        if (task.params.grid.listed_heads)
+            FAR_TRY(far_engine_attend(call->submission, &task));
+    }
+    return FAR_OK;
+}
+
+typedef far_status sparse_steps(const sparse_call *call);
+
+/* A rehearsal builds every kernel first, so that a refusal cannot come after some heads have been written. */
+static far_status rehearse_and_run(sparse_call *call, sparse_steps *steps)
+{
+    far_submission *real = call->submission, rehearsal = *real;
+    if (!real->call.prepare) {
+        rehearsal.call.prepare = true;
+        call->submission = &rehearsal;
+        const far_status status = steps(call);
+        call->submission = real;
+        FAR_TRY(status);
+    }
+    return steps(call);
+}
+
+static far_status run(far_submission *submission, const far_task *task, const far_sparse_task *sparse,
+                      far_sparse_needs needs, sparse_steps *steps)
+{
+    sparse_call call = {submission, sparse, *task, needs,
+                        far_sparse_lay_out(task, sparse, needs, &submission->context->device)};
+    call.task.params.sparse = call.layout.arrays;
+    FAR_TRY(far_table_buffer(submission->context, sparse->heads, (size_t)task->params.grid.heads * sizeof(far_head),
+                             &call.task.buffers[FAR_SLOT_HEADS]));
+    if (call.layout.bytes == 0)
+        return rehearse_and_run(&call, steps);
+
+    cl_mem *scratch = &call.task.buffers[FAR_SLOT_SCRATCH];
+    int64_t at_zero = 0; /* being the call's first request */
+    FAR_TRY(far_submission_scratch(submission, call.layout.bytes, scratch, &at_zero));
+    FAR_TRY(far_opencl(clRetainMemObject(*scratch), "retain the scratch"));
+    const far_status status = rehearse_and_run(&call, steps);
+    clReleaseMemObject(*scratch);
+    return status;
+}
+
+static bool estimates_lines(const far_sparse_task *sparse)
+{
+    return count_heads(sparse, FAR_TILED_LINE_HEADS, FAR_EXACT_LINE_HEADS) && !sparse->gives_lines;
+}
+
+static bool estimates_blocks(const far_sparse_task *sparse)
+{
+    return count_heads(sparse, FAR_BLOCK_HEADS, FAR_BLOCK_HEADS) && !sparse->gives_blocks;
+}
+
+far_status far_engine_attend_sparse(far_submission *submission, const far_task *task, const far_sparse_task *sparse)
+{
+    if (far_task_is_empty(task))
+        return FAR_OK; /* there are no more queries than keys, so there are no rows */
+    const far_sparse_needs needs = {.line_estimate = estimates_lines(sparse),
+                                    .line_lists = count_heads(sparse, FAR_DILATED_HEADS, FAR_EXACT_LINE_HEADS),
+                                    .tiled_lines = count_heads(sparse, FAR_DILATED_HEADS, FAR_TILED_LINE_HEADS),
+                                    .exact_lines = count_heads(sparse, FAR_EXACT_LINE_HEADS, FAR_EXACT_LINE_HEADS),
+                                    .block_estimate = estimates_blocks(sparse),
+                                    .block_lists = count_heads(sparse, FAR_BLOCK_HEADS, FAR_BLOCK_HEADS)};
+    return run(submission, task, sparse, needs, attend);
+}
+
+far_status far_engine_choose_lines(far_submission *submission, const far_task *task, const far_sparse_task *sparse)
+{
+    const far_grid *grid = &task->params.grid;
+    if (!grid->batches || !grid->heads)
+        return FAR_OK;
+    const far_sparse_needs needs = {.line_estimate = estimates_lines(sparse) && grid->keys};
+    FAR_REQUIRE(!needs.line_estimate || grid->queries, "q has no tokens, so there is nothing to estimate lines from");
+    return run(submission, task, sparse, needs, choose_lines);
+}
+
+far_status far_engine_choose_blocks(far_submission *submission, const far_task *task, const far_sparse_task *sparse)
+{
+    if (far_task_is_empty(task))
+        return FAR_OK;
+    return run(submission, task, sparse, (far_sparse_needs){.block_estimate = estimates_blocks(sparse)}, choose_blocks);
+}

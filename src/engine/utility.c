@@ -1,0 +1,101 @@
+#include "engine/utility.h"
+
+#include "engine/source.h"
+#include "runtime/numbers.h"
+
+#include <stdio.h>
+
+enum { WHOLE_GROUP = 1 << 20, RUNGS = 3 };
+
+static const struct {
+    const char *entry;
+    int piece_threads; /* at most */
+    const char *files[5];
+} utilities[] = {
+    [FAR_MERGE] = {"merge", FAR_ROW_THREADS, {"epilogue.cl", "merge.cl"}},
+    [FAR_SUM_DIAGONALS] = {"sum_diagonals", 1, {"select/lists.cl", "select/sum_diagonals.cl"}},
+    [FAR_CHOOSE_LINES] = {"choose_lines", WHOLE_GROUP, {"select/lists.cl", "select/choose_lines.cl"}},
+    [FAR_TRACE_SPANS] = {"trace_spans",
+                         1,
+                         {"select/lists.cl", "pattern/lines.cl", "select/spans.cl", "select/trace_spans.cl"}},
+    [FAR_PLAN_BLOCKS] = {"plan_blocks",
+                         1,
+                         {"select/lists.cl", "pattern/lines.cl", "select/spans.cl", "select/plan_blocks.cl"}},
+    [FAR_PICK_COLUMNS] = {"pick_columns", FAR_ROW_THREADS, {"select/lists.cl", "select/pick_columns.cl"}},
+    [FAR_MARK_LINES] = {"mark_lines", 1, {"select/lists.cl", "select/mark_lines.cl"}},
+    [FAR_POOL_BLOCKS] = {"pool_blocks", FAR_ROW_THREADS, {"select/lists.cl", "select/pool_blocks.cl"}},
+    [FAR_CHOOSE_BLOCKS] = {"choose_blocks", WHOLE_GROUP, {"select/lists.cl", "select/choose_blocks.cl"}},
+};
+
+typedef struct {
+    int utility, threads;
+} rung;
+
+static far_status build(far_context *context, const rung *r, far_kernel **kernel)
+{
+    char description[sizeof(*kernel)->description];
+    snprintf(description, sizeof description, "the %s kernel (%d threads)", utilities[r->utility].entry, r->threads);
+    far_text source = {0};
+    far_text_print(&source, "#define THREADS %d\n#define ROW_THREADS %d\n#define BLOCKS 1\n#define CHUNK 4\n",
+                   r->threads, (int)far_min(r->threads, FAR_ROW_THREADS));
+    far_source_add(&source, FAR_FILES("abi.h", "base.cl", "tensor.cl", "job.cl"));
+    far_source_add(&source, utilities[r->utility].files);
+    const far_recipe recipe = {
+        .description = description, .entry = utilities[r->utility].entry, .threads = (size_t)r->threads};
+    return far_source_build(context, r, sizeof *r, &source, recipe, kernel);
+}
+
+/* `lots` times `pieces`, where each lot starts a new work-group. */
+typedef struct {
+    int64_t lots, pieces, max_groups;
+} work;
+
+static far_status launch(far_submission *submission, const rung *r, const far_task *task, const work *w)
+{
+    far_kernel *kernel = far_kernel_find(submission->context, r, sizeof *r);
+    if (!kernel)
+        FAR_TRY(build(submission->context, r, &kernel));
+    FAR_TRY(far_kernel_usable(kernel));
+
+    const int64_t groups =
+        w->lots * far_divide_up(w->pieces, far_divide_up(r->threads, utilities[r->utility].piece_threads));
+    FAR_REQUIRE(groups <= INT32_MAX, "the call is too large: batch x heads x keys must stay below 2^31");
+    far_params params = task->params;
+    params.grid.items = (int)groups;
+    const far_arguments arguments = {task->buffers, FAR_SLOT_COUNT, &params, sizeof params};
+    return far_submission_launch(submission, kernel, (size_t)(w->max_groups ? far_min(groups, w->max_groups) : groups),
+                                 &arguments);
+}
+
+static far_status run(far_submission *submission, far_utility utility, const far_task *task, const work *w)
+{
+    /* A CPU runs a work-group's items one after another, so it gains nothing by having several. */
+    static const int for_gpus[RUNGS] = {256, 32, 1}, for_cpus[RUNGS] = {1, 2, 4};
+    const int *ladder = submission->context->device.info.type & CL_DEVICE_TYPE_GPU ? for_gpus : for_cpus;
+    far_status status = FAR_UNSUPPORTED;
+    for (int i = 0; i < RUNGS && status == FAR_UNSUPPORTED; i++)
+        status = launch(submission, &(rung){(int)utility, ladder[i]}, task, w);
+    return status;
+}
+
+far_status far_utility_run(far_submission *submission, far_utility utility, const far_task *task, int64_t pieces,
+                           int64_t max_groups)
+{
+    const far_grid *grid = &task->params.grid;
+    const int64_t heads = grid->listed_heads ? grid->listed_heads : grid->heads;
+    return run(submission, utility, task, &(work){grid->batches * heads, pieces, max_groups});
+}
+
+far_status far_engine_merge(far_submission *submission, const far_task *task)
+{
+    const far_grid *grid = &task->params.grid;
+    const int64_t rows = (int64_t)grid->batches * grid->heads * grid->queries;
+    return rows ? run(submission, FAR_MERGE, task, &(work){1, rows}) : FAR_OK;
+}
+
+void far_engine_prepare_merge(const far_submission *submission)
+{
+    static const far_task nothing;
+    far_submission rehearsal = {.context = submission->context, .call.prepare = true};
+    run(&rehearsal, FAR_MERGE, &nothing, &(work){0});
+}

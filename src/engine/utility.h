@@ -1,0 +1,25 @@
+/* Kernels that belong to no path. They take their formats at run time, so one build of each serves every call, and have
+ * a short ladder of work-group sizes. */
+#ifndef FAR_UTILITY_H
+#define FAR_UTILITY_H
+
+#include "engine/engine.h"
+
+typedef enum far_utility {
+    FAR_MERGE,
+    FAR_SUM_DIAGONALS,
+    FAR_CHOOSE_LINES,
+    FAR_TRACE_SPANS,
+    FAR_PLAN_BLOCKS,
+    FAR_PICK_COLUMNS,
+    FAR_MARK_LINES,
+    FAR_POOL_BLOCKS,
+    FAR_CHOOSE_BLOCKS,
+} far_utility;
+
+/* Launches a kernel of cl/select/ on this many pieces of work for each of the task's heads. With `max_groups`, the
+ * work-groups loop. */
+far_status far_utility_run(far_submission *submission, far_utility utility, const far_task *task, int64_t pieces,
+                           int64_t max_groups);
+
+#endif
