@@ -2,6 +2,13 @@
 suites = [
   'dims',
   'stages',
+  'sparse_variants',
+  'lines',
+  'blocks',
+  'estimates',
+  'heads',
+  'search',
+  'search_tool',
   'numerics',
   'layouts',
   'lengths',
@@ -13,27 +20,44 @@ suites = [
   'answers',
   'golden',
   'bad_input',
+  'bad_patterns',
+  'reference',
+  'patterns',
   'tensors',
   'convert',
   'tool',
+  'tool_sparse',
 ]
+
+# These files build too many kernels for one process, so each holds several suites.
+parts = {
+  'dims': ['small_dims', 'usual_dims', 'large_dims'],
+  'stages': ['stages', 'score_dims', 'score_layouts', 'sparse_stages'],
+  'sparse_variants': ['sparse_dims', 'sparse_layouts'],
+  'fallback': ['fallback', 'sparse_fallback', 'sparse_rungs'],
+  'calls': ['calls', 'sparse_calls'],
+}
 
 # These restart the program under another driver or a small stack, which a sanitized build does not survive.
 driver_suites = ['races', 'limits']
 
 sources = files(
   'support/array.c',
+  'support/choices.c',
   'support/harness.c',
   'support/judge.c',
   'support/lifetime.c',
+  'support/lists.c',
   'support/main.c',
   'support/masks.c',
   'support/problem.c',
   'support/process.c',
+  'support/random.c',
   'support/rig.c',
   'support/settings.c',
   'support/shim.c',
   'support/suite.c',
+  'support/tool.c',
   '../tools/npy.c',
   '../tools/options.c',
   '../tools/outcome.c',
@@ -51,11 +75,12 @@ test_program = executable(
   c_args: '-DTEST_DATA="@0@"'.format(test_data),
   include_directories: '../tools',
   dependencies: [
-    farattn_static_dep,
+    farattn_model_static_dep,
     reference_dep,
     dependency('check', version: '>= 0.13'),
     dependency('jansson'),
     cc.find_library('dl', required: false),
+    libpng,
     math,
     opencl,
     threads,
@@ -63,7 +88,9 @@ test_program = executable(
 )
 
 foreach suite : suites + driver_suites
-  test(suite, test_program, args: suite, depends: tool, suite: suite in suites ? 'host' : 'drivers', timeout: 1200)
+  foreach part : parts.get(suite, [suite])
+    test(part, test_program, args: part, depends: tool, suite: suite in suites ? 'host' : 'drivers', timeout: 1200)
+  endforeach
 endforeach
 
 subdir('nvidia')

@@ -66,6 +66,89 @@ static void run_known_case(const void *row, far_path path)
         expect_answer(&p, spec.queries - given + i, known->last_rows[i]);
 }
 
+/* Each answer holds for a run of queries. */
+typedef struct known_pattern {
+    test_case spec;
+    struct known_rows {
+        int64_t first, last;
+        answer expected;
+    } rows[2];
+} known_pattern;
+
+#define GIVEN_LINES .patterns = {{FAR_VERTICAL_SLASH}}
+#define GIVEN_BLOCKS .patterns = {{FAR_BLOCK_SPARSE}}
+
+static const known_pattern known_patterns[] = {
+    {{"every block sees only the first", 512, 512, .sparse = {GIVEN_BLOCKS, .blocks = LIST(0)}},
+     {{63, 511, {32.5, 64}}, {1, 1, {1.5, 2}}}},
+    {{"blocks after a query's own stay unseen", 192, 192, .sparse = {GIVEN_BLOCKS, .blocks = LIST(1), .as_mask = true}},
+     {{0, 63, EMPTY}, {127, 191, {96.5, 64}}}},
+    {{"no offset reaches the first block", 128, 128, .batch = 2,
+      .sparse = {GIVEN_LINES, .columns = EMPTY_LIST, .offsets = LIST(100)}},
+     {{0, 63, EMPTY}, {64, 127, {32.5, 64}}}},
+    {{"no lines", 128, 128, .batch = 2, .sparse = {GIVEN_LINES, .columns = EMPTY_LIST, .offsets = EMPTY_LIST}},
+     {{0, 63, EMPTY}, {64, 127, EMPTY}}},
+    {{"a column starts at its own query", 128, 128,
+      .sparse = {GIVEN_LINES, .columns = LIST(70), .offsets = EMPTY_LIST}},
+     {{0, 69, EMPTY}, {70, 127, {71, 1}}}},
+};
+
+static void run_known_pattern(const void *row, far_path path)
+{
+    const known_pattern *known = row;
+    test_case spec = known->spec;
+    spec.values = RAMP;
+    const test_problem p = problem_create(spec);
+    attend_and_judge(rig.contexts[path], &p);
+    for (const struct known_rows *rows = known->rows; rows < known->rows + COUNT(known->rows); rows++) {
+        expect_answer(&p, rows->first, rows->expected);
+        expect_answer(&p, rows->last, rows->expected);
+    }
+}
+
+START_TEST(a_block_that_lists_nothing_is_empty)
+{
+    const test_problem p = problem_create(
+        (test_case){"ramp", 128, 128, .heads = 1, .values = RAMP, .sparse = {GIVEN_BLOCKS, .blocks = LIST(0)}});
+    p.blocks.entries[0] = -1;
+    array_write(&p.blocks);
+    attend_and_judge(rig.contexts[_i], &p);
+    expect_answer(&p, 63, (answer)EMPTY);
+    expect_answer(&p, 64, (answer){32.5, 64});
+}
+END_TEST
+
+/* The lse counts a row's keys. The last rows of blocks 3 and 7 see 1 + 64 + 74 and 2 + 128 + 64 + 74 of them. */
+START_TEST(offsets_widen_to_whole_tiles)
+{
+    const test_problem p = problem_create(
+        (test_case){"vector", 600, 600, .heads = 1, .values = FLAT,
+                    .sparse = {GIVEN_LINES, .columns = LIST(3, 150, 300, 400), .offsets = LIST(0, 10, 100, 290, 300)}});
+    attend_and_judge(rig.contexts[_i], &p);
+    expect_answer(&p, 255, (answer){1, 139});
+    expect_answer(&p, 511, (answer){1, 268});
+}
+END_TEST
+
+/* One query gives key 30 a raw score of 80, and two give key 31 a raw score of 4. One column is free to choose. */
+START_TEST(the_estimate_scales_its_logits)
+{
+    test_problem p =
+        problem_create((test_case){"scaled", 3, 36, .heads = 1, .values = FLAT, .sparse = {{{ESTIMATED(31, 50)}}}});
+    array_row(&p.q, 0, 0, 0)[0] = 80;
+    array_row(&p.q, 0, 0, 1)[1] = array_row(&p.q, 0, 0, 2)[1] = 4;
+    array_row(&p.k, 0, 0, 30)[0] = array_row(&p.k, 0, 0, 31)[1] = 1;
+    array_write(&p.q);
+    array_write(&p.k);
+    choose_and_judge(rig.contexts[_i], &p);
+    ck_assert_int_eq(p.columns.entries[30], 30);
+
+    p.call.scale.value = 1;
+    choose_and_judge(rig.contexts[_i], &p);
+    ck_assert_int_eq(p.columns.entries[30], 31);
+}
+END_TEST
+
 static far_state begun_state(far_context *context, const test_problem *p)
 {
     far_state state = state_create(p, PADDED).state;
@@ -140,6 +223,11 @@ SUITE("answers")
 {
     for (int i = 0; i < COUNT(known_cases); i++)
         add_row_on_paths(suite, known_cases[i].spec.name, run_known_case, &known_cases[i]);
+    for (int i = 0; i < COUNT(known_patterns); i++)
+        add_row_on_paths(suite, known_patterns[i].spec.name, run_known_pattern, &known_patterns[i]);
+    add_on_paths(suite, a_block_that_lists_nothing_is_empty);
+    add_on_paths(suite, offsets_widen_to_whole_tiles);
+    add_on_paths(suite, the_estimate_scales_its_logits);
     add_on_paths(suite, empty_states_merge_without_nan);
     add_on_paths(suite, a_key_in_two_stages_counts_twice);
     add_on_paths(suite, keys_lie_past_four_gigabytes);

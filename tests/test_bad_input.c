@@ -7,21 +7,12 @@
 
 static const test_case valid = {"valid", 6, 6, .batch = 2, .heads = 4, .kv_heads = 2};
 
-static void expect_invalid(far_status status, const char *cause) { expect_refusal(status, FAR_INVALID, cause); }
-
-static void refuse_attention(const test_problem *p, const far_attention *call, const char *cause)
-{
-    expect_invalid(far_attend(CONTEXT, call, NULL), cause);
-    expect_invalid(far_attend(CONTEXT, call, &(far_call){.prepare = true}), cause);
-    expect_nothing_written(p);
-}
-
 /* Applies the changes to `a`, a copy of the call of problem `p`. */
 #define REFUSED(cause, ...) \
     do { \
         far_attention a = p.call; \
         __VA_ARGS__; \
-        refuse_attention(&p, &a, cause); \
+        expect_invalid_attention(&p, &a, cause); \
     } while (0)
 
 START_TEST(shapes_that_disagree)
@@ -56,7 +47,7 @@ START_TEST(sizes_past_the_limits)
     REFUSED("k", stretch(&a.k, FAR_TOKENS, FAR_MAX_TOKENS + 1), stretch(&a.v, FAR_TOKENS, FAR_MAX_TOKENS + 1));
 
     const test_problem wide = problem_create((test_case){"wide values", 2, 2, .v_dim = FAR_MAX_DIM + 1});
-    refuse_attention(&wide, &wide.call, "576");
+    expect_invalid_attention(&wide, &wide.call, "576");
 }
 END_TEST
 
@@ -94,6 +85,8 @@ START_TEST(malformed_tensors)
         REFUSED(name, tensor_of(&a, i)->buffer = NULL);
         REFUSED(name, tensor_of(&a, i)->buffer = buffer_like(&good, foreign, CL_MEM_READ_WRITE));
         REFUSED(name, tensor_of(&a, i)->type = (far_type)99);
+        REFUSED(name, tensor_of(&a, i)->type = FAR_I32);
+        REFUSED(name, tensor_of(&a, i)->type = FAR_BOOL);
         REFUSED(name, tensor_of(&a, i)->offset++);
         REFUSED(name, tensor_of(&a, i)->offset = UINT64_MAX - 3);
         REFUSED(name, tensor_of(&a, i)->shape[FAR_TOKENS] = -1);

@@ -45,7 +45,7 @@ static void expect_call_to_wait(cl_command_queue queue, int path, test_case spec
 
     expect_cl(clSetUserEventStatus(gates[1], CL_COMPLETE));
     await(done);
-    expect_attention(spec.name, &p, 1);
+    judge(context, &p, spec.name);
 }
 
 static void expect_calls_to_wait(cl_command_queue queue, int path)
@@ -95,24 +95,30 @@ static void expect_no_setup_since_reset(void)
     ck_assert_int_eq(shim_count(SHIM_BUFFER), 0);
 }
 
-START_TEST(a_prepared_call_neither_builds_nor_allocates)
+static void expect_preparation_to_last(int path, test_case spec)
 {
-    const test_problem problems[] = {problem_create(prefill), problem_create(split_decode)};
-    for (const test_problem *p = problems; p < problems + COUNT(problems); p++) {
-        journal notes = {0};
-        far_context *context = context_on(rig.queue, _i, &notes);
-        far_report plan = {0};
-        expect_ok(far_attend(context, &p->call, &(far_call){.prepare = true, .report = &plan}));
-        ck_assert_int_eq(notes.launches, 0);
-        expect_nothing_written(p);
+    const test_problem p = problem_create(spec);
+    journal *notes = test_memory(1, sizeof *notes);
+    far_context *context = context_on(rig.queue, path, notes);
+    const far_report plan = attend(context, &p, (far_call){.prepare = true});
+    ck_assert_int_eq(notes->launches, 0);
+    expect_nothing_written(&p);
 
-        shim_reset();
-        const far_report report = attend_and_judge(context, p);
-        expect_no_setup_since_reset();
-        ck_assert(same_kernel(report, plan));
-        ck_assert_int_eq(report.launches, plan.launches);
-        ck_assert_uint_eq(report.scratch_bytes, plan.scratch_bytes);
-    }
+    shim_reset();
+    const far_report report = attend(context, &p, (far_call){0});
+    expect_no_setup_since_reset();
+    ck_assert_int_eq(shim_count(SHIM_WAIT) + shim_count(SHIM_FINISH), 0);
+    ck_assert(same_kernel(report, plan));
+    ck_assert_int_eq(report.launches, plan.launches);
+    ck_assert_int_eq(notes->launches, plan.launches);
+    ck_assert_uint_eq(report.scratch_bytes, plan.scratch_bytes);
+    judge(context, &p, spec.name);
+}
+
+START_TEST(a_prepared_call_only_enqueues)
+{
+    expect_preparation_to_last(_i, prefill);
+    expect_preparation_to_last(_i, split_decode);
 }
 END_TEST
 
@@ -170,29 +176,31 @@ END_TEST
 
 static cl_mem buffer_of(uint64_t bytes) { return buffer_create(rig.opencl, CL_MEM_READ_WRITE, bytes); }
 
-START_TEST(the_callers_scratch_replaces_the_pool)
+static void expect_own_scratch_to_serve(int path, test_case spec)
 {
-    if (lacks_splitting())
-        return;
-    const test_problem p = problem_create(split_decode);
-    far_report plan = {0};
-    expect_ok(far_attend(rig.contexts[_i], &p.call, &(far_call){.prepare = true, .report = &plan}));
-    ck_assert_uint_gt(plan.scratch_bytes, 0);
+    const test_problem p = problem_create(spec);
+    const uint64_t bytes = attend(rig.contexts[path], &p, (far_call){.prepare = true}).scratch_bytes;
+    ck_assert_uint_gt(bytes, 0);
 
     /* A context that has run other work, and so has no pool yet but all else. */
-    far_context *context = context_on(rig.queue, _i, NULL);
+    far_context *context = context_on(rig.queue, path, NULL);
     ck_assert_uint_eq(run_and_judge(context, (test_case){"small", 9, 9}).scratch_bytes, 0);
-    expect_refusal(far_attend(context, &p.call, &(far_call){.scratch = buffer_of(plan.scratch_bytes - 1)}), FAR_INVALID,
-                   "scratch");
+    expect_invalid(far_attend(context, &p.call, &(far_call){.scratch = buffer_of(bytes - 1)}), "scratch");
     expect_nothing_written(&p);
 
-    cl_mem scratch = buffer_of(plan.scratch_bytes);
+    cl_mem scratch = buffer_of(bytes);
     const unsigned char nan_byte = 0xff;
-    expect_cl(clEnqueueFillBuffer(rig.queue, scratch, &nan_byte, 1, 0, plan.scratch_bytes, 0, NULL, NULL));
+    expect_cl(clEnqueueFillBuffer(rig.queue, scratch, &nan_byte, 1, 0, bytes, 0, NULL, NULL));
     shim_reset();
-    expect_ok(far_attend(context, &p.call, &(far_call){.scratch = scratch}));
+    attend(context, &p, (far_call){.scratch = scratch});
     ck_assert_int_eq(shim_count(SHIM_BUFFER), 0);
-    expect_attention("caller's scratch", &p, 1);
+    judge(context, &p, "caller's scratch");
+}
+
+START_TEST(the_callers_scratch_replaces_the_pool)
+{
+    if (!lacks_splitting())
+        expect_own_scratch_to_serve(_i, split_decode);
 }
 END_TEST
 
@@ -252,15 +260,124 @@ START_TEST(threads_share_a_context)
 }
 END_TEST
 
-SUITE("calls")
+PART_SUITE(calls)
 {
     add_on_paths(suite, work_waits_for_the_wait_list);
     add_on_paths(suite, an_out_of_order_queue_keeps_the_order_of_calls);
-    add_on_paths(suite, a_prepared_call_neither_builds_nor_allocates);
+    add_on_paths(suite, a_prepared_call_only_enqueues);
     add_on_paths(suite, prepared_stage_calls_change_no_state);
     add_on_paths(suite, new_lengths_and_options_build_nothing);
     add_on_paths(suite, the_callers_scratch_replaces_the_pool);
     add_on_paths(suite, callbacks_see_builds_launches_and_errors);
     add_on_paths(suite, streaming_is_one_launch);
     add_on_paths(suite, threads_share_a_context);
+}
+
+START_TEST(a_sparse_call_waits_for_the_wait_list)
+{
+    expect_call_to_wait(extra_queue(0), _i, mixed_heads);
+    cl_command_queue out_of_order = extra_queue(CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE);
+    if (out_of_order)
+        expect_call_to_wait(out_of_order, _i, mixed_heads);
+}
+END_TEST
+
+START_TEST(a_prepared_sparse_call_only_enqueues) { expect_preparation_to_last(_i, mixed_heads); }
+END_TEST
+
+START_TEST(a_sparse_call_takes_the_callers_scratch) { expect_own_scratch_to_serve(_i, mixed_heads); }
+END_TEST
+
+static void choose(far_context *context, const test_problem *p, const far_call *call)
+{
+    expect_ok(far_estimate_lines(context, &p->call, &(far_lines){p->columns.tensor, p->offsets.tensor}, call));
+    expect_ok(far_select_blocks(context, &p->call, &p->blocks.tensor, call));
+}
+
+START_TEST(a_prepared_choice_only_enqueues)
+{
+    far_context *context = context_on(rig.queue, _i, NULL);
+    const test_problem p = problem_create(mixed_heads);
+    choose(context, &p, &(far_call){.prepare = true});
+    expect_nothing_written(&p);
+
+    shim_reset();
+    choose(context, &p, NULL);
+    expect_no_setup_since_reset();
+    ck_assert_int_eq(shim_count(SHIM_WAIT) + shim_count(SHIM_FINISH), 0);
+    ck_assert_int_gt(shim_count(SHIM_LAUNCH), 0);
+}
+END_TEST
+
+/* Nothing runs until all the calls are made and their patterns wiped. */
+START_TEST(patterns_need_not_outlive_the_call)
+{
+    far_context *context = context_on(extra_queue(0), _i, NULL);
+    test_case other = mixed_heads;
+    other.sparse = (sparse_case){{{STREAMING(1, 9)}, {ESTIMATED(90, 50)}}};
+    const test_problem problems[] = {problem_create(mixed_heads), problem_create(other)};
+    for (int i = 0; i < COUNT(problems); i++)
+        attend(context, &problems[i], (far_call){.prepare = true});
+
+    cl_event gate = user_event();
+    for (int i = 0; i < COUNT(problems); i++) {
+        const size_t bytes = (size_t)mixed_heads.heads * sizeof(far_pattern);
+        far_pattern *fleeting = test_copy(problems[i].call.sparse->patterns, bytes);
+        far_attention call = problems[i].call;
+        call.sparse = &(far_sparse){fleeting, mixed_heads.heads};
+        expect_ok(far_attend(context, &call, &(far_call){.wait = &gate, .wait_count = 1}));
+        memset(fleeting, 0, bytes);
+    }
+    expect_cl(clSetUserEventStatus(gate, CL_COMPLETE));
+    for (int i = 0; i < COUNT(problems); i++)
+        judge(context, &problems[i], format("call %d", i));
+}
+END_TEST
+
+START_TEST(launches_do_not_grow_with_the_heads)
+{
+    test_case many = mixed_heads;
+    many.heads = 64;
+    ck_assert_int_le(run_and_judge(rig.contexts[_i], many).launches,
+                     run_and_judge(rig.contexts[_i], mixed_heads).launches);
+}
+END_TEST
+
+START_TEST(new_lengths_and_budgets_build_nothing)
+{
+    far_context *context = context_on(rig.queue, _i, NULL);
+    run_and_judge(context, mixed_heads);
+    shim_reset();
+    run_and_judge(context, (test_case){"other", 777, 777, .batch = 2, .heads = 3, .kv_heads = 1,
+                                       .sparse = {{{ESTIMATED(200, 300)}, {SELECTED(5)}, {FAR_DILATED_1}}}});
+    ck_assert_int_eq(shim_count(SHIM_BUILD), 0);
+}
+END_TEST
+
+/* An index of each block's offsets, or a score for each pair of blocks, would outgrow these bounds. */
+START_TEST(scratch_grows_linearly_with_the_tokens)
+{
+    static const far_pattern patterns[] = {{ESTIMATED(1000, 6096)}, {SELECTED(100)}, {FAR_DILATED_1}};
+    const int64_t tokens = 1 << 20, q_bytes = tokens * 64 * 2;
+    for (int i = 0; i < COUNT(patterns); i++) {
+        const test_case longer = {"longer", tokens, tokens, .heads = 1, .sparse = {{patterns[i]}}};
+        test_case shorter = longer;
+        shorter.queries = shorter.keys = tokens / 8;
+        const uint64_t bytes = plan_only(rig.contexts[_i], longer).scratch_bytes;
+        ck_assert_uint_le(bytes, 9 * plan_only(rig.contexts[_i], shorter).scratch_bytes);
+        ck_assert_uint_lt(bytes, q_bytes);
+    }
+}
+END_TEST
+
+PART_SUITE(sparse_calls)
+{
+    add_on_paths(suite, a_sparse_call_waits_for_the_wait_list);
+    add_on_paths(suite, a_prepared_sparse_call_only_enqueues);
+    add_on_paths(suite, a_sparse_call_takes_the_callers_scratch);
+    add_on_paths(suite, a_prepared_choice_only_enqueues);
+    add_on_paths(suite, patterns_need_not_outlive_the_call);
+    add_on_paths(suite, launches_do_not_grow_with_the_heads);
+    add_on_paths(suite, new_lengths_and_budgets_build_nothing);
+    add_on_paths(suite, scratch_grows_linearly_with_the_tokens);
 }

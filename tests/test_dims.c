@@ -1,7 +1,7 @@
 /* Head dims. Each row builds a kernel, so it runs at several lengths. */
 #include "support/harness.h"
 
-static const test_case dims[] = {
+static const test_case small[] = {
     {.dim = 1},
     {.dim = 3, .v_dim = 17, .type = FAR_BF16},
     {.dim = 8},
@@ -10,20 +10,17 @@ static const test_case dims[] = {
     {.dim = 40, .type = FAR_BF16},
     {.dim = 64, .v_dim = 256},
     {.dim = 72},
-    {.dim = 80},
-    {.dim = 96, .type = FAR_BF16},
-    {.dim = 100},
-    {.dim = 128},
-    {.dim = 128, .type = FAR_BF16},
-    {.dim = 128, .type = FAR_F32},
+};
+
+static const test_case usual[] = {
+    {.dim = 80},  {.dim = 96, .type = FAR_BF16},  {.dim = 100},
+    {.dim = 128}, {.dim = 128, .type = FAR_BF16}, {.dim = 128, .type = FAR_F32},
     {.dim = 160},
-    {.dim = 192},
-    {.dim = 192, .v_dim = 128, .type = FAR_BF16},
-    {.dim = 248, .v_dim = 24},
-    {.dim = 256},
-    {.dim = 264},
-    {.dim = 576, .v_dim = 512, .type = FAR_BF16},
-    {.dim = 576, .type = FAR_F32},
+};
+
+static const test_case large[] = {
+    {.dim = 192}, {.dim = 192, .v_dim = 128, .type = FAR_BF16}, {.dim = 248, .v_dim = 24},     {.dim = 256},
+    {.dim = 264}, {.dim = 576, .v_dim = 512, .type = FAR_BF16}, {.dim = 576, .type = FAR_F32},
 };
 
 static const test_case shapes[] = {
@@ -33,9 +30,9 @@ static const test_case shapes[] = {
     {"decode", 2, 2500, {.causal = true}, .heads = 4, .kv_heads = 1},
 };
 
-SUITE("dims")
+static void add_dims(Suite *suite, const test_case *dims, int count)
 {
-    for (int i = 0; i < COUNT(dims); i++)
+    for (int i = 0; i < count; i++)
         for (int j = 0; j < COUNT(shapes); j++) {
             test_case spec = shapes[j];
             spec.type = dims[i].type ? dims[i].type : FAR_F16;
@@ -45,3 +42,7 @@ SUITE("dims")
             add_case(suite, spec);
         }
 }
+
+PART_SUITE(small_dims) { add_dims(suite, small, COUNT(small)); }
+PART_SUITE(usual_dims) { add_dims(suite, usual, COUNT(usual)); }
+PART_SUITE(large_dims) { add_dims(suite, large, COUNT(large)); }

@@ -57,21 +57,25 @@ static const test_case ladder_cases[] = {
 };
 
 /* Refuses one rung after another, until the path has none left. */
-START_TEST(every_rung_gives_the_same_result)
+static void descend_the_ladder(far_path path, test_case probe_spec, const test_case *cases, int count)
 {
-    const far_path path = (far_path)_i;
     far_context *context = fresh_context((far_context_options){.path = path, .cache_folder = rig.kernel_cache}, NULL);
-    const test_problem probe = problem_create(prefill);
+    const test_problem probe = problem_create(probe_spec);
     far_status status = FAR_OK;
     for (int rung = 0; status == FAR_OK; rung++) {
         ck_assert_int_lt(rung, 20);
-        for (int i = 0; i < COUNT(ladder_cases); i++)
-            ck_assert_int_eq(run_and_judge(context, ladder_cases[i]).path, path);
-        attend_and_judge(context, &probe);
-        shim_inject((shim_fault){SHIM_LAUNCH, CL_OUT_OF_RESOURCES, .times = 1});
+        for (int i = 0; i < count; i++)
+            ck_assert_int_eq(run_and_judge(context, cases[i]).path, path);
+        const int last_launch = attend_and_judge(context, &probe).launches - 1;
+        shim_inject((shim_fault){SHIM_LAUNCH, CL_OUT_OF_RESOURCES, .times = 1, .after = last_launch});
         status = far_attend(context, &probe.call, NULL);
     }
     expect_refusal(status, FAR_UNSUPPORTED, "CL_OUT_OF_RESOURCES");
+}
+
+START_TEST(every_rung_gives_the_same_result)
+{
+    descend_the_ladder((far_path)_i, prefill, ladder_cases, COUNT(ladder_cases));
 }
 END_TEST
 
@@ -95,6 +99,44 @@ START_TEST(when_every_launch_is_refused_nothing_is_written)
     expect_refusal(far_attend(context, &p.call, &(far_call){.done = &done}), FAR_UNSUPPORTED, "CL_OUT_OF_RESOURCES");
     ck_assert_ptr_null(done);
     expect_nothing_written(&p);
+}
+END_TEST
+
+/* Whichever launch the refusals start at, they said more about the moment than about the kernels. */
+static void expect_recovery(test_case spec)
+{
+    const test_problem p = problem_create(spec);
+    const int launches = first_rung(&p).launches;
+    far_context *context = prepared_context(&p, NULL);
+    for (int launch = launches - 1; launch >= 0; launch--) {
+        shim_inject((shim_fault){SHIM_LAUNCH, CL_OUT_OF_RESOURCES, EVERY_TIME, .after = launch});
+        expect_refusal(far_attend(context, &p.call, NULL), FAR_UNSUPPORTED, "CL_OUT_OF_RESOURCES");
+        shim_reset();
+        attend_and_judge(context, &p);
+    }
+}
+
+START_TEST(a_call_succeeds_after_one_whose_every_launch_was_refused)
+{
+    expect_recovery(prefill);
+    expect_recovery(split_decode);
+}
+END_TEST
+
+START_TEST(a_finish_succeeds_after_one_whose_every_launch_was_refused)
+{
+    const test_problem p = problem_create(prefill);
+    const far_attention stage = without_outputs(p.call);
+    far_context *context = prepared_context(&p, NULL);
+    far_state state = state_create(&p, PADDED).state;
+    expect_ok(far_stages_begin(context, &state, NULL));
+    expect_ok(far_stages_append(context, &state, &stage, NULL));
+
+    shim_inject((shim_fault){SHIM_LAUNCH, CL_OUT_OF_RESOURCES, EVERY_TIME});
+    expect_status(far_stages_finish(context, &state, &p.call.out, &p.call.lse, NULL), FAR_UNSUPPORTED);
+    shim_reset();
+    expect_ok(far_stages_finish(context, &state, &p.call.out, &p.call.lse, NULL));
+    expect_attention("second finish", &p, 1);
 }
 END_TEST
 
@@ -166,14 +208,84 @@ START_TEST(a_failure_during_execution_is_not_retried)
 }
 END_TEST
 
-SUITE("fallback")
+PART_SUITE(fallback)
 {
     add_rows(suite, a_refusal_steps_down_and_is_remembered, COUNT(refusals));
     add_on_paths(suite, every_rung_gives_the_same_result);
     add_test(suite, when_every_build_is_refused_nothing_is_written);
     add_test(suite, when_every_launch_is_refused_nothing_is_written);
+    add_test(suite, a_call_succeeds_after_one_whose_every_launch_was_refused);
+    add_test(suite, a_finish_succeeds_after_one_whose_every_launch_was_refused);
     add_test(suite, a_refused_launch_leaves_the_state_whole);
     add_test(suite, key_scores_step_down_too);
     add_rows(suite, a_lack_of_memory_is_reported_and_forgotten, COUNT(allocating_calls));
     add_test(suite, a_failure_during_execution_is_not_retried);
+}
+
+static const test_case sparse_ladder_cases[] = {
+    {"lines", 200, 533, .kv_heads = 1,
+     .sparse = {{{FAR_VERTICAL_SLASH}, {FAR_VERTICAL_SLASH, .exact = true}},
+                .columns = {HOSTILE, 300},
+                .offsets = {SCATTERED, 3}}},
+    {"blocks of 32", 200, 200 + 96, .sparse = {{{FAR_BLOCK_SPARSE, .block_size = 32}}, .blocks = {HOSTILE, 8}}},
+};
+
+START_TEST(every_rung_attends_to_the_same_pairs)
+{
+    descend_the_ladder((far_path)_i, mixed_heads, sparse_ladder_cases, COUNT(sparse_ladder_cases));
+}
+END_TEST
+
+/* The stage adds to a state, so a launch that ran twice would show. */
+START_TEST(a_sparse_call_steps_down_at_any_launch)
+{
+    test_case earlier = mixed_heads;
+    earlier.name = "earlier";
+    earlier.sparse = (sparse_case){0};
+    const test_problem stages[] = {problem_create(earlier), problem_create(mixed_heads)};
+    const far_attention first = without_outputs(stages[0].call);
+    const int launches = first_rung(&stages[1]).launches;
+    for (int launch = 0; launch < launches; launch++) {
+        journal *notes = test_memory(1, sizeof *notes);
+        far_context *context = prepared_context(&stages[1], notes);
+        far_state state = state_create(stages, PADDED).state;
+        expect_ok(far_stages_begin(rig.contexts[FAR_PATH_AUTO], &state, NULL));
+        expect_ok(far_stages_append(rig.contexts[FAR_PATH_AUTO], &state, &first, NULL));
+        array_poison(&stages[1].out);
+
+        shim_inject((shim_fault){SHIM_LAUNCH, CL_OUT_OF_RESOURCES, .times = 1, .after = launch});
+        expect_ok(far_stages_append(context, &state, &stages[1].call, NULL));
+        ck_assert_int_gt(notes->messages[FAR_LOG_WARNING], 0);
+        choose_and_judge(context, &stages[1]);
+        expect_attention(format("launch %d refused", launch), stages, COUNT(stages));
+    }
+}
+END_TEST
+
+START_TEST(a_sparse_call_steps_down_at_any_build)
+{
+    const test_problem p = problem_create(mixed_heads);
+    attend(uncached_context(NULL), &p, (far_call){.prepare = true});
+    const int builds = shim_count(SHIM_BUILD);
+    ck_assert_int_gt(builds, 0);
+    for (int build = 0; build < builds; build++) {
+        journal *notes = test_memory(1, sizeof *notes);
+        far_context *context = uncached_context(notes);
+        shim_inject((shim_fault){SHIM_BUILD, CL_BUILD_PROGRAM_FAILURE, .times = 1, .after = build});
+        attend_and_judge(context, &p);
+        ck_assert_int_gt(notes->messages[FAR_LOG_WARNING], 0);
+    }
+}
+END_TEST
+
+START_TEST(a_sparse_call_succeeds_after_one_whose_every_launch_was_refused) { expect_recovery(mixed_heads); }
+END_TEST
+
+PART_SUITE(sparse_rungs) { add_on_paths(suite, every_rung_attends_to_the_same_pairs); }
+
+PART_SUITE(sparse_fallback)
+{
+    add_test(suite, a_sparse_call_steps_down_at_any_launch);
+    add_test(suite, a_sparse_call_steps_down_at_any_build);
+    add_test(suite, a_sparse_call_succeeds_after_one_whose_every_launch_was_refused);
 }

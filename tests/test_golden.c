@@ -13,10 +13,14 @@ static test_array load(const char *set, const char *name)
     const char *path = format("%s/golden/%s/%s.npy", settings.data, set, name);
     npy_array file = {0};
     ck_assert_msg(npy_read(path, &file) == DONE && file.rank <= FAR_AXES, "cannot read %s", path);
-    const far_type type = file.type == NPY_FLOAT16 ? FAR_F16 : FAR_F32;
-    const test_array array = array_create(
-        name, type, SHAPE(file.shape[0], file.shape[1], file.shape[2], file.rank > 3 ? file.shape[3] : 1), PADDED);
-    expect_ok(far_convert(FAR_F32, array.values, type, file.data, (size_t)npy_elements(&file)));
+    const bool is_list = file.type == NPY_INT32;
+    const far_type type = is_list ? FAR_I32 : file.type == NPY_FLOAT16 ? FAR_F16 : FAR_F32;
+    const int64_t *shape = file.shape;
+    const test_array array = array_create(name, type,
+                                          is_list ? SHAPE(shape[0], shape[1], 1, shape[2])
+                                                  : SHAPE(shape[0], shape[1], shape[2], file.rank > 3 ? shape[3] : 1),
+                                          PADDED);
+    expect_ok(far_convert(is_list ? FAR_I32 : FAR_F32, array.values, type, file.data, (size_t)npy_elements(&file)));
     npy_free(&file);
     array_write(&array);
     return array;
@@ -52,6 +56,18 @@ static void expect_as_recorded(const test_array *got, const test_array *recorded
     }
 }
 
+static void expect_recorded_output(far_context *context, const char *set, far_attention call)
+{
+    const test_array recorded = load(set, "out"), out = output_like(&recorded, FAR_F16);
+    call.q = load(set, "q").tensor;
+    call.k = load(set, "k").tensor;
+    call.v = load(set, "v").tensor;
+    call.out = out.tensor;
+    expect_ok(far_attend(context, &call, NULL));
+    array_read(&out);
+    expect_as_recorded(&out, &recorded, 0);
+}
+
 static bool lacks_data(void) { return skip_unless(settings.data, "the option test_data names no folder"); }
 
 START_TEST(streaming)
@@ -60,18 +76,30 @@ START_TEST(streaming)
         return;
     json_int_t sinks = 0, window = 0;
     ck_assert_int_eq(json_unpack(parameters("streaming"), "{s:I, s:I}", "n_init", &sinks, "n_local", &window), 0);
-    const test_array recorded = load("streaming", "out"), out = output_like(&recorded, FAR_F16);
-    const far_attention call = {
-        .q = load("streaming", "q").tensor,
-        .k = load("streaming", "k").tensor,
-        .v = load("streaming", "v").tensor,
-        .out = out.tensor,
-        .window = FAR_SET(window),
-        .sinks = sinks,
-    };
-    expect_ok(far_attend(rig.contexts[_i], &call, NULL));
-    array_read(&out);
-    expect_as_recorded(&out, &recorded, 0);
+    expect_recorded_output(rig.contexts[_i], "streaming", (far_attention){.window = FAR_SET(window), .sinks = sinks});
+    const far_sparse sparse = {&(far_pattern){STREAMING(sinks, window)}, 1};
+    expect_recorded_output(rig.contexts[_i], "streaming", (far_attention){.sparse = &sparse});
+}
+END_TEST
+
+START_TEST(vertical_slash)
+{
+    if (lacks_data())
+        return;
+    const far_lines lines = {load("vertical_slash", "columns").tensor, load("vertical_slash", "offsets").tensor};
+    const far_sparse sparse = {&(far_pattern){FAR_VERTICAL_SLASH}, 1, lines};
+    expect_recorded_output(rig.contexts[_i], "vertical_slash", (far_attention){.sparse = &sparse});
+}
+END_TEST
+
+START_TEST(block_sparse)
+{
+    if (lacks_data())
+        return;
+    json_int_t keep = 0;
+    ck_assert_int_eq(json_unpack(parameters("block_sparse"), "{s:I}", "keep", &keep), 0);
+    const far_sparse sparse = {&(far_pattern){SELECTED(keep)}, 1};
+    expect_recorded_output(rig.contexts[_i], "block_sparse", (far_attention){.sparse = &sparse});
 }
 END_TEST
 
@@ -125,4 +153,6 @@ SUITE("golden")
 {
     add_on_paths(suite, streaming);
     add_on_paths(suite, stages);
+    add_on_paths(suite, vertical_slash);
+    add_on_paths(suite, block_sparse);
 }

@@ -28,6 +28,73 @@ INNER_SUITE(limited)
     add_test(suite, large_heads_still_run);
 }
 
+START_TEST(mixed_heads_still_run) { run_and_judge(rig.contexts[FAR_PATH_AUTO], mixed_heads); }
+END_TEST
+
+START_TEST(mixed_heads_still_run_on_generic) { run_and_judge(rig.contexts[FAR_PATH_GENERIC], mixed_heads); }
+END_TEST
+
+INNER_SUITE(limited_sparse)
+{
+    add_test(suite, mixed_heads_still_run);
+    add_test(suite, mixed_heads_still_run_on_generic);
+}
+
+enum { BUFFER_CAP = 256 << 20 };
+
+/* With one KV head, every chunk's case has the same keys as far as it reaches. */
+START_TEST(a_prompt_too_large_for_a_buffer_runs_in_chunks)
+{
+    const int64_t tokens = 8200, chunk = 2816;
+    test_case spec = {"chunk",
+                      .heads = 64,
+                      .kv_heads = 1,
+                      .dim = 128,
+                      .v_dim = 8,
+                      .q = {FAR_F32},
+                      .sparse = {{{ESTIMATED(40, 100)},
+                                  {SELECTED(2)},
+                                  {STREAMING(4, 60)},
+                                  {STREAMING(1, 1)},
+                                  {SELECTED(1)},
+                                  {STREAMING(0, 9)},
+                                  {STREAMING(64, 3)},
+                                  {STREAMING(2, 30), .dense_rows = 2}}}};
+    far_context *context = rig.contexts[FAR_PATH_AUTO];
+    far_tensor whole = {0};
+    ck_assert_uint_eq(rig.info.max_buffer_bytes, BUFFER_CAP);
+    expect_status(far_tensor_alloc(context, FAR_F32, SHAPE(1, spec.heads, tokens, spec.dim), &whole),
+                  FAR_OUT_OF_MEMORY);
+
+    const size_t resources = deferred_count();
+    while (spec.keys < tokens) {
+        spec.queries = tokens - spec.keys < chunk ? tokens - spec.keys : chunk;
+        spec.keys += spec.queries;
+        run_and_judge(context, spec);
+        release_down_to(resources);
+    }
+}
+END_TEST
+
+START_TEST(the_scratch_of_a_late_chunk_fits_a_buffer)
+{
+    const test_case late = {"late",
+                            8192,
+                            131072,
+                            .heads = 32,
+                            .kv_heads = 8,
+                            .dim = 128,
+                            .sparse = {{{ESTIMATED(1000, 6096)}, {ESTIMATED(3500, 100)}, {SELECTED(100)}}}};
+    ck_assert_uint_le(plan_only(rig.contexts[_i], late).scratch_bytes, BUFFER_CAP);
+}
+END_TEST
+
+INNER_SUITE(capped)
+{
+    add_test(suite, a_prompt_too_large_for_a_buffer_runs_in_chunks);
+    add_on_paths(suite, the_scratch_of_a_late_chunk_fits_a_buffer);
+}
+
 static long tile_under(const char *const *launcher)
 {
     const process finished = finish_process(start_inner_suite(launcher, "limited"));
@@ -74,9 +141,26 @@ START_TEST(little_local_memory_gets_smaller_tiles)
 }
 END_TEST
 
+static void expect_success_on_pocl(const char *setting, const char *suite)
+{
+    if (!lacks_pocl())
+        expect_success(finish_process(start_inner_suite(ON_POCL(setting), suite)));
+}
+
+static const char *const small_work_groups[] = {"POCL_MAX_WORK_GROUP_SIZE=64", "POCL_MAX_WORK_GROUP_SIZE=1"};
+
+START_TEST(sparse_calls_run_in_small_work_groups) { expect_success_on_pocl(small_work_groups[_i], "limited_sparse"); }
+END_TEST
+
+/* A quarter of that gigabyte is the most that PoCL gives one buffer. */
+START_TEST(chunked_prefill_runs_under_a_buffer_cap) { expect_success_on_pocl("POCL_MEMORY_LIMIT=1", "capped"); }
+END_TEST
+
 SUITE("limits")
 {
     add_test(suite, small_work_groups_get_smaller_tiles);
+    add_rows(suite, sparse_calls_run_in_small_work_groups, COUNT(small_work_groups));
+    add_test(suite, chunked_prefill_runs_under_a_buffer_cap);
     add_test(suite, a_small_stack_is_enough);
     add_test(suite, little_local_memory_gets_smaller_tiles);
 }

@@ -36,6 +36,33 @@ INNER_SUITE(race_free)
     add_test(suite, stages_and_scores);
 }
 
+/* Lists lie among sensible entries, so the hostile ones show whether an entry itself leads out of bounds. */
+static const test_case sparse_cases[] = {
+    {"estimate", 66, 200, .heads = 1, .dim = 16, .sparse = {{{ESTIMATED(100, 50), .forced_offsets = FAR_SET(1)}}}},
+    {"selection", 70, 70 + 192, .heads = 1, .dim = 16, .sparse = {{{SELECTED(2), .force_diagonal = true}}}},
+    {"hostile lines", 66, 330, .heads = 1, .dim = 16,
+     .sparse = {{{FAR_VERTICAL_SLASH}}, .columns = {HOSTILE, 400}, .offsets = {HOSTILE, 4}}},
+    {"senseless lines", 10, 70, .kv_heads = 1, .dim = 16,
+     .sparse = {{{FAR_VERTICAL_SLASH}, {FAR_VERTICAL_SLASH, .exact = true}},
+                .columns = LIST(INT32_MAX, 70, 69, INT32_MIN, -1, 1 << 20, 5000),
+                .offsets = LIST(INT32_MAX, 69, INT32_MIN, -1, 1 << 20, -5000)}},
+    {"no offset below 64", 128, 128, .heads = 1, .dim = 16,
+     .sparse = {{{FAR_VERTICAL_SLASH}}, .columns = EMPTY_LIST, .offsets = LIST(100)}},
+    {"no lines", 10, 10, .batch = 2, .dim = 16,
+     .sparse = {{{FAR_VERTICAL_SLASH}}, .columns = EMPTY_LIST, .offsets = EMPTY_LIST}},
+    {"hostile blocks", 40, 40 + 96, .heads = 1, .dim = 16,
+     .sparse = {{{FAR_BLOCK_SPARSE, .block_size = 32}}, .blocks = {HOSTILE, 20}}},
+    {"a mask among other kinds", 10, 10 + 128, .heads = 3, .kv_heads = 1, .dim = 16,
+     .sparse = {{{FAR_BLOCK_SPARSE}, {STREAMING(2, 9), .dense_rows = 3}, {FAR_DILATED_1}},
+                .blocks = LIST(0, 2),
+                .as_mask = true}},
+};
+
+START_TEST(sparse_attention) { run_and_judge(rig.contexts[FAR_PATH_GENERIC], sparse_cases[_i]); }
+END_TEST
+
+INNER_SUITE(sparse_race_free) { add_rows(suite, sparse_attention, COUNT(sparse_cases)); }
+
 START_TEST(two_work_items_write_one_place)
 {
     const char *source = "kernel void race(global float *place) { *place = get_global_id(0); }";
@@ -64,13 +91,18 @@ static const char *findings(const char *suite, const char *work_group)
 
 static const char *const work_groups[] = {"1024", "64"};
 
-START_TEST(generic_has_no_races)
+static void expect_no_findings(const char *suite, const char *work_group)
 {
     if (lacks_program("oclgrind"))
         return;
-    const char *found = findings("race_free", work_groups[_i]);
+    const char *found = findings(suite, work_group);
     ck_assert_msg(*found == '\0', "%.3000s", found);
 }
+
+START_TEST(generic_has_no_races) { expect_no_findings("race_free", work_groups[_i]); }
+END_TEST
+
+START_TEST(sparse_calls_have_no_races) { expect_no_findings("sparse_race_free", work_groups[_i]); }
 END_TEST
 
 START_TEST(a_planted_race_is_found)
@@ -83,5 +115,6 @@ END_TEST
 SUITE("races")
 {
     add_rows(suite, generic_has_no_races, COUNT(work_groups));
+    add_rows(suite, sparse_calls_have_no_races, COUNT(work_groups));
     add_test(suite, a_planted_race_is_found);
 }

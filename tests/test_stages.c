@@ -20,6 +20,7 @@ typedef struct staged_case {
         int64_t keys;
         far_attention options;
         input_values values;
+        sparse_case sparse;
     } stages[MAX_STAGES];
     array_layout state_layout;
     route route;
@@ -50,20 +51,33 @@ static const staged_case staged_cases[] = {
     {{"no lse", 70, .without_lse = true}, 2, {{100}, {100}}},
 };
 
+static const staged_case sparse_stages[] = {
+    {{"given lines, then dense", 200},
+     2,
+     {{330, .sparse = {{{FAR_VERTICAL_SLASH}}, .columns = {SCATTERED, 20}, .offsets = {SCATTERED, 2}}}, {70}}},
+    {{"dense, then mixed heads", 200, .heads = 4, .kv_heads = 2},
+     2,
+     {{70}, {392, .sparse = {{{ESTIMATED(40, 50)}, {FAR_DENSE}, {STREAMING(3, 40)}, {SELECTED(2)}}}}}},
+    {{"rows that sparse stages miss", 200},
+     2,
+     {{200, .sparse = {{{FAR_BLOCK_SPARSE}}, .blocks = LIST(2)}},
+      {200, .sparse = {{{FAR_VERTICAL_SLASH}}, .columns = LIST(100), .offsets = EMPTY_LIST}}}},
+};
+
 /* Each of these builds its own kernel for the scores. */
-static const test_case score_variants[] = {
+static const test_case score_dims[] = {
     {"dim 1", .dim = 1},
     {"dim 72", .dim = 72},
     {"dim 128", .dim = 128},
     {"dim 256", .dim = 256},
     {"bf16 192/128", .dim = 192, .v_dim = 128, .type = FAR_BF16},
     {"bf16 576/512", .dim = 576, .v_dim = 512, .type = FAR_BF16},
-    {"f32 Q", .q = {FAR_F32}, .out = {FAR_F32}},
-    {"f32 K", .k = {FAR_F32}},
-    {"transposed K", .k.layout = TRANSPOSED},
-    {"one Q for all tokens", .q.layout = SAME_TOKENS},
-    {"token-major", .layout = TOKEN_MAJOR, .batch = 2},
-    {"groups of 7", .heads = 14, .kv_heads = 2},
+};
+
+static const test_case score_layouts[] = {
+    {"f32 Q", .q = {FAR_F32}, .out = {FAR_F32}},        {"f32 K", .k = {FAR_F32}},
+    {"transposed K", .k.layout = TRANSPOSED},           {"one Q for all tokens", .q.layout = SAME_TOKENS},
+    {"token-major", .layout = TOKEN_MAJOR, .batch = 2}, {"groups of 7", .heads = 14, .kv_heads = 2},
 };
 
 typedef struct run {
@@ -153,6 +167,11 @@ static void score_stage(const run *r, const far_state *state, int index)
     far_report report = {0};
     const far_status status =
         far_stages_scores(rig.contexts[r->path], state, &stage->call, &scores.tensor, &(far_call){.report = &report});
+    if (stage->call.sparse) {
+        expect_invalid(status, "sparse");
+        expect_untouched(&scores);
+        return;
+    }
     if (!path_takes_scores(r->path, &stage->call)) {
         expect_refusal(status, FAR_UNSUPPORTED, far_path_name(r->path));
         expect_untouched(&scores);
@@ -172,7 +191,9 @@ static run create_run(const staged_case *spec, far_path path)
         stage.keys = spec->stages[i].keys;
         stage.options = spec->stages[i].options;
         stage.values = spec->stages[i].values;
+        stage.sparse = spec->stages[i].sparse;
         r.stages[i] = problem_create(stage);
+        choose_and_judge(rig.contexts[path], &r.stages[i]);
     }
     return r;
 }
@@ -207,27 +228,39 @@ static void run_staged_case(const void *row, far_path path)
 static void add_staged_case(Suite *suite, staged_case spec, route way, const char *name)
 {
     spec.route = way;
-    add_row_on_paths(suite, name, run_staged_case, memcpy(test_memory(1, sizeof spec), &spec, sizeof spec));
+    add_row_on_paths(suite, name, run_staged_case, test_copy(&spec, sizeof spec));
 }
 
-SUITE("stages")
+static void add_by_every_route(Suite *suite, const staged_case *table, int count)
 {
     static const char *const route_names[ROUTES] = {"finished", "fused", "resumed", "merged", "imported"};
-    for (int i = 0; i < COUNT(staged_cases); i++)
+    for (int i = 0; i < count; i++)
         for (route way = FINISHED; way < ROUTES; way++)
-            add_staged_case(suite, staged_cases[i], way, format("%s, %s", staged_cases[i].base.name, route_names[way]));
+            add_staged_case(suite, table[i], way, format("%s, %s", table[i].base.name, route_names[way]));
+}
+
+static void add_score_variants(Suite *suite, const test_case *table, int count)
+{
+    for (int i = 0; i < count; i++) {
+        staged_case spec = {table[i], 2, {{20}, {150, {.causal = true}}}};
+        spec.base.queries = 130;
+        add_staged_case(suite, spec, FUSED, spec.base.name);
+    }
+}
+
+PART_SUITE(score_dims) { add_score_variants(suite, score_dims, COUNT(score_dims)); }
+PART_SUITE(score_layouts) { add_score_variants(suite, score_layouts, COUNT(score_layouts)); }
+PART_SUITE(sparse_stages) { add_by_every_route(suite, sparse_stages, COUNT(sparse_stages)); }
+
+PART_SUITE(stages)
+{
+    add_by_every_route(suite, staged_cases, COUNT(staged_cases));
 
     for (int i = 0; i < mask_count; i++) {
         const staged_case wide = {{masks[i].name, 200, .heads = 1}, 2, {{30}, {330, masks[i].options}}};
         const staged_case tall = {{masks[i].name, 330, .heads = 1}, 1, {{140, masks[i].options}}};
         add_staged_case(suite, wide, FUSED, format("%s, wide", masks[i].name));
         add_staged_case(suite, tall, FINISHED, format("%s, tall", masks[i].name));
-    }
-
-    for (int i = 0; i < COUNT(score_variants); i++) {
-        staged_case spec = {score_variants[i], 2, {{20}, {150, {.causal = true}}}};
-        spec.base.queries = 130;
-        add_staged_case(suite, spec, FUSED, spec.base.name);
     }
 
     const staged_case few_keys = {{"many queries score few keys", 9000, .heads = 1}, 1, {{10}}};

@@ -50,6 +50,49 @@ START_TEST(download_gathers_the_elements)
 }
 END_TEST
 
+START_TEST(lists_and_masks_travel_unchanged)
+{
+    int32_t numbers[ELEMENTS];
+    unsigned char flags[ELEMENTS];
+    for (int i = 0; i < ELEMENTS; i++) {
+        numbers[i] = i % 2 ? INT32_MAX - i : INT32_MIN + i; /* which no float holds */
+        flags[i] = i % 3 == 0;
+    }
+    const test_array list = array_create("list", FAR_I32, shape, (array_layout)_i);
+    const test_array mask = array_create("mask", FAR_BOOL, shape, (array_layout)_i);
+    expect_ok(far_tensor_upload(CONTEXT, &list.tensor, FAR_I32, numbers));
+    expect_ok(far_tensor_upload(CONTEXT, &mask.tensor, FAR_BOOL, flags));
+    array_read(&list);
+    array_read(&mask);
+    ck_assert_mem_eq(list.entries, numbers, sizeof numbers);
+    for (int i = 0; i < ELEMENTS; i++)
+        ck_assert_int_eq(mask.entries[i], flags[i]);
+
+    void *host = test_memory(ELEMENTS, sizeof(int32_t));
+    expect_ok(far_tensor_download(CONTEXT, &list.tensor, FAR_I32, host));
+    ck_assert_mem_eq(host, numbers, sizeof numbers);
+    expect_ok(far_tensor_download(CONTEXT, &mask.tensor, FAR_BOOL, host));
+    ck_assert_mem_eq(host, flags, sizeof flags);
+}
+END_TEST
+
+START_TEST(lists_and_masks_convert_to_nothing_else)
+{
+    static const far_type pairs[][2] = {{FAR_I32, FAR_F32},   {FAR_F32, FAR_I32},  {FAR_BOOL, FAR_F16},
+                                        {FAR_BF16, FAR_BOOL}, {FAR_I32, FAR_BOOL}, {FAR_BOOL, FAR_I32}};
+    float host[ELEMENTS] = {0};
+    for (int i = 0; i < COUNT(pairs); i++) {
+        const far_type type = pairs[i][0], host_type = pairs[i][1];
+        const test_array array = array_create("tensor", type, shape, PADDED);
+        expect_invalid(far_tensor_upload(CONTEXT, &array.tensor, host_type, host), far_type_name(host_type));
+        expect_invalid(far_tensor_download(CONTEXT, &array.tensor, host_type, host), far_type_name(host_type));
+        expect_invalid(far_convert(type, array.values, host_type, host, 1), far_type_name(host_type));
+        expect_untouched(&array);
+        ck_assert_mem_eq(host, (float[ELEMENTS]){0}, sizeof host);
+    }
+}
+END_TEST
+
 START_TEST(a_slice_views_part_of_a_packed_tensor)
 {
     float values[ELEMENTS], part[ELEMENTS];
@@ -93,7 +136,8 @@ START_TEST(types_have_sizes_and_names)
         far_type type;
         size_t size;
         const char *name;
-    } facts[] = {{FAR_NO_TYPE, 0, "none"}, {FAR_F32, 4, "f32"}, {FAR_F16, 2, "f16"}, {FAR_BF16, 2, "bf16"}};
+    } facts[] = {{FAR_NO_TYPE, 0, "none"}, {FAR_F32, 4, "f32"}, {FAR_F16, 2, "f16"},
+                 {FAR_BF16, 2, "bf16"},    {FAR_I32, 4, "i32"}, {FAR_BOOL, 1, "bool"}};
     for (int i = 0; i < COUNT(facts); i++) {
         ck_assert_uint_eq(far_type_size(facts[i].type), facts[i].size);
         ck_assert_str_eq(far_type_name(facts[i].type), facts[i].name);
@@ -106,6 +150,8 @@ SUITE("tensors")
 {
     add_rows(suite, upload_fills_the_elements_and_spares_the_gaps, SAME_BATCH);
     add_rows(suite, download_gathers_the_elements, SAME_DIM + 1);
+    add_rows(suite, lists_and_masks_travel_unchanged, SAME_BATCH);
+    add_test(suite, lists_and_masks_convert_to_nothing_else);
     add_rows(suite, a_slice_views_part_of_a_packed_tensor, FAR_AXES);
     add_test(suite, a_tensor_without_elements_needs_no_memory);
     add_test(suite, types_have_sizes_and_names);

@@ -67,10 +67,11 @@ static int64_t lay_out(far_tensor *tensor, array_layout layout)
     return span;
 }
 
-static void poison(const array_memory *memory)
+static void poison(const array_memory *memory, far_type type)
 {
-    for (size_t at = 0; at < memory->bytes; at += sizeof(uint16_t))
-        memcpy(memory->image + at, &(uint16_t){POISON}, sizeof(uint16_t));
+    const uint32_t word = type == FAR_I32 ? LIST_POISON : POISON * 0x10001U;
+    for (size_t at = 0; at + sizeof word <= memory->bytes; at += sizeof word)
+        memcpy(memory->image + at, &word, sizeof word);
 }
 
 static void send_image(const array_memory *memory)
@@ -123,7 +124,7 @@ test_array array_heads(const char *name, const test_array *whole, int64_t first,
 
 void array_poison(const test_array *array)
 {
-    poison(array->memory);
+    poison(array->memory, array->tensor.type);
     send_image(array->memory);
 }
 
@@ -152,19 +153,39 @@ static void copy_elements(const test_array *array, copy_direction direction, uns
     }
 }
 
+static far_type host_type(const test_array *array) { return array->tensor.type == FAR_I32 ? FAR_I32 : FAR_F32; }
+
+static void widen(const test_array *array, const unsigned char *packed)
+{
+    if (array->tensor.type == FAR_BOOL)
+        for (size_t i = 0; i < element_count(array); i++)
+            array->entries[i] = packed[i];
+    else
+        expect_ok(far_convert(host_type(array), array->values, array->tensor.type, packed, element_count(array)));
+}
+
+static void narrow(const test_array *array, unsigned char *packed)
+{
+    if (array->tensor.type == FAR_BOOL)
+        for (size_t i = 0; i < element_count(array); i++)
+            packed[i] = (unsigned char)array->entries[i];
+    else
+        expect_ok(far_convert(array->tensor.type, packed, host_type(array), array->values, element_count(array)));
+}
+
 /* Sets `values` from an image of the buffer, and returns the elements in their own type. */
 static unsigned char *take_values(const test_array *array, unsigned char *image)
 {
     unsigned char *packed = test_memory(element_count(array), far_type_size(array->tensor.type));
     copy_elements(array, OUT_OF_IMAGE, image, packed);
-    expect_ok(far_convert(FAR_F32, array->values, array->tensor.type, packed, element_count(array)));
+    widen(array, packed);
     return packed;
 }
 
 void array_write(const test_array *array)
 {
     unsigned char *packed = test_memory(element_count(array), far_type_size(array->tensor.type));
-    expect_ok(far_convert(array->tensor.type, packed, FAR_F32, array->values, element_count(array)));
+    narrow(array, packed);
     copy_elements(array, INTO_IMAGE, array->memory->image, packed);
     take_values(array, array->memory->image);
     send_image(array->memory);

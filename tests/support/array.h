@@ -7,6 +7,9 @@
 
 #define SHAPE(batch, heads, tokens, dim) ((const int64_t[FAR_AXES]){batch, heads, tokens, dim})
 
+/* What stands for NaN in an i32 array. It is a sensible line or block, so that reading it spoils a result too. */
+enum { LIST_POISON = 2 };
+
 typedef enum array_layout {
     PADDED,      /* [batch, heads, tokens, dim], with a gap after each row, head and batch item */
     PACKED,      /* no gaps, and strides left as zeros */
@@ -25,7 +28,10 @@ typedef enum array_layout {
 typedef struct test_array {
     const char *name;
     far_tensor tensor;
-    float *values; /* packed */
+    union { /* packed */
+        float *values;
+        int32_t *entries; /* of i32 and bool arrays */
+    };
     struct array_memory *memory;
 } test_array;
 

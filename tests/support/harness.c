@@ -6,6 +6,15 @@
 const test_case prefill = {"prefill", 150, 200, {.causal = true}};
 const test_case split_decode = {"split decode", 1, 30000, .heads = 1};
 
+const test_case mixed_heads = {
+    "mixed heads",
+    300,
+    428,
+    .heads = 4,
+    .kv_heads = 2,
+    .sparse = {{{ESTIMATED(40, 55), .forced_offsets = FAR_SET(53)}, {STREAMING(5, 70)}, {FAR_DENSE}, {SELECTED(2)}}},
+};
+
 bool lacks_splitting(void) { return skip_unless(rig.info.compute_units > 1, "the device has one compute unit"); }
 
 typedef struct trial {
@@ -50,6 +59,15 @@ void expect_refusal(far_status status, far_status expected, const char *cause)
                   far_status_name(status), message);
 }
 
+void expect_invalid(far_status status, const char *cause) { expect_refusal(status, FAR_INVALID, cause); }
+
+void expect_invalid_attention(const test_problem *problem, const far_attention *call, const char *cause)
+{
+    expect_invalid(far_attend(rig.contexts[FAR_PATH_AUTO], call, NULL), cause);
+    expect_invalid(far_attend(rig.contexts[FAR_PATH_AUTO], call, &(far_call){.prepare = true}), cause);
+    expect_nothing_written(problem);
+}
+
 void expect_path(far_report report, far_path path, const test_problem *problem)
 {
     if (report.path == FAR_PATH_AUTO && (problem->spec.queries == 0 || problem->spec.keys == 0))
@@ -58,16 +76,29 @@ void expect_path(far_report report, far_path path, const test_problem *problem)
     ck_assert(report.tile_rows > 0 && report.tile_keys > 0 && report.launches > 0);
 }
 
-far_report attend_and_judge(far_context *context, const test_problem *problem)
+far_report attend(far_context *context, const test_problem *problem, far_call call)
 {
     far_report report = {0};
+    call.report = &report;
+    expect_ok(far_attend(context, &problem->call, &call));
+    return report;
+}
+
+void judge(far_context *context, const test_problem *problem, const char *label)
+{
+    expect_ok(far_finish(context));
+    choose_and_judge(context, problem);
+    expect_attention(label, problem, 1);
+}
+
+far_report attend_and_judge(far_context *context, const test_problem *problem)
+{
     array_poison(&problem->out);
     array_poison(&problem->lse);
-    expect_ok(far_attend(context, &problem->call, &(far_call){.report = &report}));
-    expect_ok(far_finish(context));
-    expect_attention(format("%s, tiles of %d x %d, %d launches", far_path_name(report.path), report.tile_rows,
-                            report.tile_keys, report.launches),
-                     problem, 1);
+    const far_report report = attend(context, problem, (far_call){0});
+    judge(context, problem,
+          format("%s, tiles of %d x %d, %d launches", far_path_name(report.path), report.tile_rows, report.tile_keys,
+                 report.launches));
     return report;
 }
 
@@ -77,28 +108,47 @@ far_report run_and_judge(far_context *context, test_case spec)
     return attend_and_judge(context, &p);
 }
 
+static void free_tensor(void *tensor) { far_tensor_free(tensor); }
+
+far_report plan_only(far_context *context, test_case spec)
+{
+    const int64_t queries = spec.queries, keys = spec.keys;
+    spec.queries = spec.keys = 1;
+    spec.q.layout = spec.k.layout = spec.v.layout = SAME_TOKENS;
+    spec.without_lse = true;
+    test_problem p = problem_create(spec);
+    p.call.q.shape[FAR_TOKENS] = queries;
+    p.call.k.shape[FAR_TOKENS] = p.call.v.shape[FAR_TOKENS] = keys;
+
+    far_tensor *out = test_memory(1, sizeof *out);
+    expect_ok(far_tensor_alloc(context, p.spec.type, SHAPE(p.spec.batch, p.spec.heads, queries, p.spec.v_dim), out));
+    defer(free_tensor, out);
+    p.call.out = *out;
+    return attend(context, &p, (far_call){.prepare = true});
+}
+
 bool same_kernel(far_report a, far_report b)
 {
     return a.path == b.path && a.tile_rows == b.tile_rows && a.tile_keys == b.tile_keys;
 }
 
-static void expect_same_bits(const test_array *output, far_path path)
+void expect_same_bits(const test_array *output, const char *after)
 {
-    const void *before = memcpy(test_memory(array_bytes(output), 1), output->values, array_bytes(output));
+    const void *before = test_copy(output->values, array_bytes(output));
     array_read(output);
-    ck_assert_msg(memcmp(before, output->values, array_bytes(output)) == 0, "%s: a repeat changed %s",
-                  far_path_name(path), output->name);
+    ck_assert_msg(memcmp(before, output->values, array_bytes(output)) == 0, "%s changed %s", after, output->name);
 }
 
-static void repeat(const test_problem *p, far_path path)
+static void expect_same_result(const test_problem *p, far_path path, far_attention call, const char *after)
 {
     const size_t resources = deferred_count();
+    const char *label = format("%s: %s", far_path_name(path), after);
     array_poison(&p->out);
     array_poison(&p->lse);
-    expect_ok(far_attend(rig.contexts[path], &p->call, NULL));
-    expect_same_bits(&p->out, path);
+    expect_ok(far_attend(rig.contexts[path], &call, NULL));
+    expect_same_bits(&p->out, label);
     if (!p->spec.without_lse)
-        expect_same_bits(&p->lse, path);
+        expect_same_bits(&p->lse, label);
     release_down_to(resources);
 }
 
@@ -112,15 +162,15 @@ static void run_case(const void *spec, far_path path)
     }
     expect_path(attend_and_judge(rig.contexts[path], &p), path, &p);
     for (int i = 0; i < p.spec.repeats; i++)
-        repeat(&p, path);
-    expect_untouched(&p.q);
-    expect_untouched(&p.k);
-    expect_untouched(&p.v);
+        expect_same_result(&p, path, p.call, "a repeat");
+    if (p.call.sparse)
+        expect_same_result(&p, path, with_choices_given(&p), "giving the lists");
+    expect_inputs_untouched(&p);
 }
 
 void add_case(Suite *suite, test_case spec)
 {
-    add_row_on_paths(suite, spec.name, run_case, memcpy(test_memory(1, sizeof spec), &spec, sizeof spec));
+    add_row_on_paths(suite, spec.name, run_case, test_copy(&spec, sizeof spec));
 }
 
 void add_cases(Suite *suite, const test_case *table, int count)

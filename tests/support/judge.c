@@ -1,8 +1,7 @@
 #include "judge.h"
 
-#include "lifetime.h"
+#include "suite.h"
 
-#include <check.h>
 #include <float.h>
 #include <inttypes.h>
 #include <math.h>
@@ -19,15 +18,23 @@ typedef struct query {
     reference_row expected;
 } query;
 
+static const bool *seen_keys(const test_problem *p, const query *q)
+{
+    const reference_head head = head_of(p, q->batch, q->head);
+    bool *seen = test_memory((size_t)head.keys, sizeof *seen);
+    if (!reference_seen_keys(&head, q->index, seen))
+        ck_abort_msg("the reference ran out of memory");
+    return seen;
+}
+
 static query solve_row(const test_problem *stages, int count, int64_t row)
 {
     const test_case *spec = &stages->spec;
     query q = {row / spec->queries / spec->heads, row / spec->queries % spec->heads, row % spec->queries};
     for (int i = 0; i < count; i++) {
-        const test_problem *p = &stages[i];
-        const int64_t kv_head = q.head / (spec->heads / p->spec.kv_heads);
-        q.stages[i] = (reference_stage){&p->call, array_row(&p->q, q.batch, q.head, q.index),
-                                        array_row(&p->k, q.batch, kv_head, 0), array_row(&p->v, q.batch, kv_head, 0)};
+        q.stages[i] = stage_of(&stages[i], q.batch, q.head, q.index);
+        if (stages[i].call.sparse)
+            q.stages[i].seen = seen_keys(&stages[i], &q);
     }
     q.expected = reference_attend(q.stages, count, q.index);
     return q;
@@ -147,11 +154,18 @@ void expect_state(const char *label, const test_problem *stages, int count, cons
     }
 }
 
+void expect_inputs_untouched(const test_problem *problem)
+{
+    const test_problem *p = problem;
+    const test_array *inputs[] = {&p->q, &p->k, &p->v, &p->columns, &p->offsets, &p->blocks};
+    for (int i = 0; i < COUNT(inputs); i++)
+        if (inputs[i]->name)
+            expect_untouched(inputs[i]);
+}
+
 void expect_nothing_written(const test_problem *problem)
 {
-    expect_untouched(&problem->q);
-    expect_untouched(&problem->k);
-    expect_untouched(&problem->v);
+    expect_inputs_untouched(problem);
     expect_untouched(&problem->out);
     expect_untouched(&problem->lse);
 }

@@ -1,5 +1,6 @@
 /* Compares what the device wrote with the float64 reference. A softmax spans `count` stages, and plain attention is
- * one. `label` starts a failure's message. */
+ * one. `label` starts a failure's message. A sparse problem is judged by its lists, so choose_and_judge() comes first.
+ */
 #ifndef TESTS_JUDGE_H
 #define TESTS_JUDGE_H
 
@@ -15,6 +16,8 @@ void expect_scores(const char *label, const test_problem *stages, int count, int
 
 /* Requires m, l and o to mean what the header of far_state says. */
 void expect_state(const char *label, const test_problem *stages, int count, const test_state *state);
+
+void expect_inputs_untouched(const test_problem *problem);
 
 /* For a call that was refused. */
 void expect_nothing_written(const test_problem *problem);

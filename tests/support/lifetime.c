@@ -6,6 +6,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 typedef struct deferred {
     void (*release)(void *);
@@ -51,6 +52,8 @@ void *test_memory(size_t count, size_t size)
     defer(free, memory);
     return memory;
 }
+
+void *test_copy(const void *original, size_t size) { return memcpy(test_memory(size, 1), original, size); }
 
 char *format(const char *pattern, ...)
 {

@@ -13,6 +13,7 @@ void release_down_to(size_t count);
 
 /* Zeroed memory. */
 void *test_memory(size_t count, size_t size);
+void *test_copy(const void *original, size_t size);
 
 char *format(const char *pattern, ...) __attribute__((format(printf, 1, 2)));
 

@@ -1,7 +1,7 @@
 #include "problem.h"
 
 #include "lifetime.h"
-#include "settings.h"
+#include "random.h"
 
 #include <math.h>
 
@@ -23,23 +23,15 @@ static test_case with_defaults(test_case spec)
         if (operands[i]->gain == 0)
             operands[i]->gain = 1;
     }
+    for (int i = spec.sparse.pattern_count; i < MAX_PATTERNS; i++)
+        if (spec.sparse.patterns[i].kind != FAR_DENSE)
+            spec.sparse.pattern_count = i + 1;
     return spec;
-}
-
-/* SplitMix64 */
-static uint64_t next_random(uint64_t *state)
-{
-    uint64_t bits = *state += 0x9e3779b97f4a7c15;
-    bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
-    bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;
-    return bits ^ bits >> 31;
 }
 
 void fill_normal(const test_array *array, const char *seed)
 {
-    uint64_t state = settings.seed;
-    for (const char *letter = format("%s %s", seed, array->name); *letter; letter++)
-        state = next_random(&state) + (unsigned char)*letter;
+    uint64_t state = seed_from(seed, array->name);
 
     /* A sum of four uniform numbers is close enough, and spares a logarithm for each of many millions. */
     const size_t count = array_bytes(array) / sizeof(float);
@@ -116,6 +108,57 @@ static void create_inputs(test_problem *p)
     fill_input(&p->v, s, &s->v);
 }
 
+/* Lists that the library fills are longer than they need be, so that it must pad them. */
+static test_array create_lists(const test_case *s, const char *name, const list_recipe *recipe, int64_t rows,
+                               int64_t most_chosen, int64_t limit)
+{
+    const int64_t width = recipe->style == CHOSEN ? most_chosen + 3 : recipe->count;
+    const test_array lists = array_create(name, FAR_I32, SHAPE(s->batch, s->heads, rows, width), recipe->layout);
+    if (recipe->style != CHOSEN)
+        fill_lists(&lists, recipe, limit, s->name);
+    return lists;
+}
+
+static void create_lines(test_problem *p, far_sparse *sparse)
+{
+    const test_case *s = &p->spec;
+    const far_line_counts most = far_count_lines(sparse->patterns, sparse->pattern_count, s->keys);
+    p->columns = create_lists(s, "columns", &s->sparse.columns, 1, most.columns, s->keys);
+    p->offsets = create_lists(s, "offsets", &s->sparse.offsets, 1, most.offsets, s->keys);
+    if (s->sparse.columns.style != CHOSEN)
+        sparse->lines = (far_lines){p->columns.tensor, p->offsets.tensor};
+}
+
+static void create_blocks(test_problem *p, far_sparse *sparse, int64_t size)
+{
+    const test_case *s = &p->spec;
+    const int64_t query_blocks = (s->queries + size - 1) / size, key_blocks = (s->keys + size - 1) / size;
+    p->blocks = create_lists(s, "blocks", &s->sparse.blocks, query_blocks, key_blocks, key_blocks);
+    if (s->sparse.as_mask)
+        sparse->block_mask = mask_of(&p->blocks, key_blocks, s->sparse.blocks.layout).tensor;
+    else if (s->sparse.blocks.style != CHOSEN)
+        sparse->block_list = p->blocks.tensor;
+}
+
+static const far_sparse *create_sparse(test_problem *p)
+{
+    const sparse_case *spec = &p->spec.sparse;
+    const int64_t count = spec->pattern_count == 1 ? 1 : p->spec.heads;
+    far_pattern *patterns = test_memory((size_t)count, sizeof *patterns);
+    for (int64_t head = 0; head < count; head++)
+        patterns[head] = spec->patterns[head % spec->pattern_count];
+
+    far_sparse *sparse = test_copy(&(far_sparse){patterns, count}, sizeof *sparse);
+    for (const far_pattern *pattern = patterns; pattern < patterns + count; pattern++) {
+        const far_pattern_kind kind = pattern->kind;
+        if ((kind == FAR_VERTICAL_SLASH || kind == FAR_DILATED_1 || kind == FAR_DILATED_2) && !p->columns.name)
+            create_lines(p, sparse);
+        if (kind == FAR_BLOCK_SPARSE && !p->blocks.name)
+            create_blocks(p, sparse, reference_block_size(pattern));
+    }
+    return sparse;
+}
+
 test_problem problem_create(test_case spec)
 {
     test_problem p = {.spec = with_defaults(spec), .call = spec.options};
@@ -130,7 +173,37 @@ test_problem problem_create(test_case spec)
     p.call.out = p.out.tensor;
     if (!s->without_lse)
         p.call.lse = p.lse.tensor;
+    if (s->sparse.pattern_count > 0)
+        p.call.sparse = create_sparse(&p);
     return p;
+}
+
+reference_stage stage_of(const test_problem *problem, int64_t batch, int64_t head, int64_t query)
+{
+    const int64_t kv_head = head / (problem->spec.heads / problem->spec.kv_heads);
+    return (reference_stage){&problem->call, array_row(&problem->q, batch, head, query),
+                             array_row(&problem->k, batch, kv_head, 0), array_row(&problem->v, batch, kv_head, 0)};
+}
+
+reference_list list_of(const test_array *lists, int64_t batch, int64_t head, int64_t row)
+{
+    if (!lists->name)
+        return (reference_list){0};
+    return (reference_list){lists->entries + (array_row(lists, batch, head, row) - lists->values),
+                            lists->tensor.shape[FAR_DIM]};
+}
+
+reference_head head_of(const test_problem *problem, int64_t batch, int64_t head)
+{
+    const test_case *spec = &problem->spec;
+    return (reference_head){
+        .pattern = spec->sparse.patterns[head % spec->sparse.pattern_count],
+        .queries = spec->queries,
+        .keys = spec->keys,
+        .columns = list_of(&problem->columns, batch, head, 0),
+        .offsets = list_of(&problem->offsets, batch, head, 0),
+        .blocks = list_of(&problem->blocks, batch, head, 0),
+    };
 }
 
 far_attention without_outputs(far_attention call)
@@ -162,8 +235,7 @@ static bool hopper_streams(const far_tensor *tensor)
     bool aligned = tensor->offset % 16 == 0;
     for (int axis = FAR_BATCH; axis < FAR_DIM; axis++)
         aligned &= stride_of(tensor, axis) % 8 == 0;
-    return tensor->type != FAR_F32 && dim % 8 == 0 && dim <= 256 && aligned && stride_of(tensor, FAR_DIM) == 1 &&
-           stride_of(tensor, FAR_TOKENS) != 0;
+    return tensor->type != FAR_F32 && dim % 8 == 0 && dim <= 256 && aligned && stride_of(tensor, FAR_DIM) == 1;
 }
 
 bool path_takes_attention(far_path path, const far_attention *call)

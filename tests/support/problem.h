@@ -2,9 +2,10 @@
 #ifndef TESTS_PROBLEM_H
 #define TESTS_PROBLEM_H
 
-#include "array.h"
+#include "lists.h"
 
 #include <farattn/stages.h>
+#include <sparse.h>
 
 typedef enum input_values {
     UNIT_NORMAL,
@@ -17,6 +18,21 @@ typedef enum input_values {
     SUNKEN_LOGITS,    /* all are hundreds below zero */
     OUTLIER_CHANNELS, /* a few dims are many times the rest, as in real activations */
 } input_values;
+
+/* The start of a pattern's initializer. */
+#define STREAMING(sink_count, width) FAR_STREAMING, .sinks = (sink_count), .window = (width)
+#define ESTIMATED(column_count, offset_count) FAR_VERTICAL_SLASH, .columns = (column_count), .offsets = (offset_count)
+#define SELECTED(block_count) FAR_BLOCK_SPARSE, .blocks = (block_count)
+
+enum { MAX_PATTERNS = 8 };
+
+/* The heads take the patterns in turn. A case without any is not sparse. */
+typedef struct sparse_case {
+    far_pattern patterns[MAX_PATTERNS];
+    int pattern_count; /* needed only if the last pattern is dense */
+    list_recipe columns, offsets, blocks;
+    bool as_mask; /* gives the blocks as a mask */
+} sparse_case;
 
 /* What is left out is 1 batch item, 2 heads with a KV head each, dim 64, f16, PADDED and UNIT_NORMAL. Each new mix of
  * types, dims and layouts costs a kernel build on every path, while lengths, heads and options cost nothing. */
@@ -36,6 +52,8 @@ typedef struct test_case {
     bool packed_qkv; /* all three in one buffer, [batch, tokens, heads + 2 kv_heads, dim] */
     bool without_lse;
 
+    sparse_case sparse;
+
     input_values values;
     int repeats; /* further runs, which must give the same bits */
 } test_case;
@@ -43,11 +61,17 @@ typedef struct test_case {
 typedef struct test_problem {
     test_case spec; /* with the defaults filled in */
     test_array q, k, v, out, lse;
+    test_array columns, offsets, blocks; /* given, or for choose_and_judge() to fill; nameless if no head has any */
     far_attention call;
 } test_problem;
 
 /* The values follow from the case's name and FARATTN_TEST_SEED. */
 test_problem problem_create(test_case spec);
+
+/* Parts of the problem, as the reference takes them. */
+reference_stage stage_of(const test_problem *problem, int64_t batch, int64_t head, int64_t query);
+reference_head head_of(const test_problem *problem, int64_t batch, int64_t head);
+reference_list list_of(const test_array *lists, int64_t batch, int64_t head, int64_t row);
 
 /* The call as a stage that does not finish. */
 far_attention without_outputs(far_attention call);

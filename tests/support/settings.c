@@ -46,10 +46,18 @@ static bool read_paths(const char *list)
     return true;
 }
 
+/* A program that was found through PATH is not told where. */
+static const char *own_path(const char *started_as)
+{
+    char *path = realpath("/proc/self/exe", NULL);
+    defer(free, path);
+    return path ? path : started_as;
+}
+
 bool settings_read(const char *program)
 {
-    settings.program = program;
-    settings.folder = dirname(format("%s", program));
+    settings.program = own_path(program);
+    settings.folder = dirname(format("%s", settings.program));
     settings.tool = variable("FARATTN_TEST_TOOL", format("%s/../tools/farattn", settings.folder));
     settings.data = variable("FARATTN_TEST_DATA", TEST_DATA[0] ? TEST_DATA : NULL);
     settings.kernel_cache = variable("FARATTN_TEST_CACHE", format("%s/kernel-cache", settings.folder));

@@ -78,4 +78,31 @@ cl_int clFinish(cl_command_queue queue)
     return error ? error : REAL(clFinish)(queue);
 }
 
+cl_int clWaitForEvents(cl_uint count, const cl_event *events)
+{
+    counts[SHIM_WAIT]++;
+    return REAL(clWaitForEvents)(count, events);
+}
+
+cl_int clEnqueueReadBuffer(cl_command_queue queue, cl_mem buffer, cl_bool blocking, size_t offset, size_t size,
+                           void *host, cl_uint wait_count, const cl_event *wait, cl_event *event)
+{
+    counts[SHIM_WAIT]++;
+    return REAL(clEnqueueReadBuffer)(queue, buffer, blocking, offset, size, host, wait_count, wait, event);
+}
+
+cl_int clEnqueueWriteBuffer(cl_command_queue queue, cl_mem buffer, cl_bool blocking, size_t offset, size_t size,
+                            const void *host, cl_uint wait_count, const cl_event *wait, cl_event *event)
+{
+    counts[SHIM_WAIT] += blocking != CL_FALSE;
+    return REAL(clEnqueueWriteBuffer)(queue, buffer, blocking, offset, size, host, wait_count, wait, event);
+}
+
+void *clEnqueueMapBuffer(cl_command_queue queue, cl_mem buffer, cl_bool blocking, cl_map_flags flags, size_t offset,
+                         size_t size, cl_uint wait_count, const cl_event *wait, cl_event *event, cl_int *error)
+{
+    counts[SHIM_WAIT]++;
+    return REAL(clEnqueueMapBuffer)(queue, buffer, blocking, flags, offset, size, wait_count, wait, event, error);
+}
+
 /* NOLINTEND(readability-inconsistent-declaration-parameter-name) */

@@ -12,6 +12,7 @@ typedef enum shim_call {
     SHIM_BUFFER,
     SHIM_LAUNCH,
     SHIM_FINISH,
+    SHIM_WAIT, /* all else that makes the host wait for the device or fetches its data; only counted */
     SHIM_CALLS,
 } shim_call;
 

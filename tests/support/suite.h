@@ -35,6 +35,9 @@ void register_suite(suite_entry *entry);
 
 #define SUITE(name) DEFINE_SUITE(name, false, fill_suite, announce_suite)
 
+/* For a file that builds too many kernels for one process, and so holds several suites. */
+#define PART_SUITE(name) DEFINE_SUITE(#name, false, fill_##name, announce_##name)
+
 /* A suite that runs only when named: another test starts it in a process with a special environment. */
 #define INNER_SUITE(name) DEFINE_SUITE(#name, true, fill_##name, announce_##name)
 
