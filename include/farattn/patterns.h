@@ -14,7 +14,7 @@
 
 #include <farattn/sparse.h>
 
-#define FAR_MAX_FILE_INDEX 65535 /* of a head, or of a layer that is set */
+#define FAR_MAX_FILE_INDEX 65535 /* of a head, or of a layer that is added */
 
 typedef struct far_pattern_file far_pattern_file;
 
@@ -44,7 +44,10 @@ FAR_API int64_t far_pattern_file_heads(const far_pattern_file *file, int64_t lay
 FAR_API far_status far_pattern_file_get(const far_pattern_file *file, int64_t layer, int64_t head,
                                         far_head_entry *entry);
 
-/* Adds empty layers as needed. */
+/* Adds empty layers until there are at least that many. */
+FAR_API far_status far_pattern_file_extend(far_pattern_file *file, int64_t layers);
+
+/* Extends the file as needed. */
 FAR_API far_status far_pattern_file_set(far_pattern_file *file, int64_t layer, int64_t head,
                                         const far_head_entry *entry);
 

@@ -6,6 +6,8 @@
 
 #include <jansson.h>
 
+enum { FAR_FEW_FORCED_OFFSETS = 30 }; /* of the static variant and the searches */
+
 /* What MInference gives a head that its file does not list. */
 extern const far_head_entry far_default_entry;
 

@@ -6,7 +6,7 @@
 #include <inttypes.h>
 #include <math.h>
 
-enum { DEFAULT_SINKS = 128, DEFAULT_WINDOW = 3968, TRI_SHAPE_ROWS = 100, STATIC_FORCED_OFFSETS = 30 };
+enum { DEFAULT_SINKS = 128, DEFAULT_WINDOW = 3968, TRI_SHAPE_ROWS = 100 };
 
 static int64_t int_or(far_optional_int option, int64_t fallback)
 {
@@ -60,7 +60,7 @@ static far_pattern head_pattern(far_head_entry entry, const far_pattern_options 
         return streaming(options, 0);
     if (options->static_lines)
         return (far_pattern){FAR_VERTICAL_SLASH, .columns = entry.vertical, .offsets = entry.slash,
-                             .forced_offsets = FAR_SET(STATIC_FORCED_OFFSETS)};
+                             .forced_offsets = FAR_SET(FAR_FEW_FORCED_OFFSETS)};
     if (options->vertical_slash)
         entry.kind = FAR_VERTICAL_SLASH;
     else if (options->tri_shape)

@@ -4,6 +4,8 @@ sources = files(
   'head_entry.c',
   'layer_patterns.c',
   'pattern_file.c',
+  'search.c',
+  'search_method.c',
   'whole_file.c',
 )
 

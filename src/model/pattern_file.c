@@ -189,20 +189,32 @@ far_status far_pattern_file_get(const far_pattern_file *file, int64_t layer, int
     return listed ? far_entry_read(listed, entry) : FAR_OK;
 }
 
-static far_status set_entry(json_t *layers, int64_t layer, const char *key, const far_head_entry *entry)
+far_status far_pattern_file_extend(far_pattern_file *file, int64_t layers)
+{
+    FAR_REQUIRE(file, "file must not be NULL");
+    FAR_REQUIRE(layers >= 0 && layers <= FAR_MAX_FILE_INDEX + 1, "layers is %" PRId64 ", but must be from 0 to %d",
+                layers, FAR_MAX_FILE_INDEX + 1);
+    while (far_pattern_file_layers(file) < layers)
+        if (json_array_append_new(file->layers, json_object()) != 0)
+            return FAR_NO_HOST_MEMORY();
+    return FAR_OK;
+}
+
+static far_status set_entry(far_pattern_file *file, int64_t layer, const char *key, const far_head_entry *entry)
 {
     FAR_REQUIRE(layer >= 0 && layer <= FAR_MAX_FILE_INDEX, "a layer must be from 0 to %d", FAR_MAX_FILE_INDEX);
     FAR_TRY(check_key(key));
     json_t *json = NULL;
     FAR_TRY(far_entry_write(entry, &json));
-    for (size_t added = json_array_size(layers); added <= (size_t)layer; added++)
-        json_array_append_new(layers, json_object()); /* a failure shows below, as a missing layer */
-    return json_object_set_new(json_array_get(layers, (size_t)layer), key, json) == 0 ? FAR_OK : FAR_NO_HOST_MEMORY();
+    json_t *heads =
+        far_pattern_file_extend(file, layer + 1) == FAR_OK ? json_array_get(file->layers, (size_t)layer) : NULL;
+    /* Without `heads` this fails too, and frees `json`. */
+    return json_object_set_new(heads, key, json) == 0 ? FAR_OK : FAR_NO_HOST_MEMORY();
 }
 
 far_status far_pattern_file_set(far_pattern_file *file, int64_t layer, int64_t head, const far_head_entry *entry)
 {
     FAR_REQUIRE(file && entry, "file and entry must not be NULL");
     const head_key key = key_of(head);
-    return in_file(file->name, in_head(layer, key.text, set_entry(file->layers, layer, key.text, entry)));
+    return in_file(file->name, in_head(layer, key.text, set_entry(file, layer, key.text, entry)));
 }
