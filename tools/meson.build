@@ -4,7 +4,7 @@ tool_kernels = custom_target(
   depend_files: 'random_inputs.cl',
 )
 
-libpng = dependency('libpng', version: '>= 1.6', static: true)
+libpng = dependency('libpng', version: '>= 1.6', static: true, include_type: 'system')
 
 # Linked statically, so that it can be carried to another machine.
 tool = executable(
@@ -32,6 +32,9 @@ tool = executable(
   'report.c',
   'run.c',
   'runner.c',
+  'search.c',
+  'search_capture.c',
+  'search_output.c',
   'sparse_options.c',
   'survey.c',
   'tensor_file.c',
