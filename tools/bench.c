@@ -14,7 +14,7 @@ enum {
 typedef struct bench {
     bool list, json, launches;
     far_type type;
-    int64_t seed;
+    far_optional_int seed;
     bool is_custom;
     workload custom;
     sparse_settings sparse;
@@ -25,16 +25,16 @@ typedef struct bench {
 
 static outcome parse_seed(const char *name, const char *text, void *field)
 {
-    int64_t *seed = field;
-    TRY(parse_integer(name, text, 0, seed));
-    return *seed <= MAX_SEED ? DONE : REFUSE("--%s must be at most %d, not %s", name, MAX_SEED, text);
+    const far_optional_int *seed = field;
+    TRY(parse_count(name, text, field));
+    return seed->value <= MAX_SEED ? DONE : REFUSE("--%s must be at most %d, not %s", name, MAX_SEED, text);
 }
 
 static const option_spec bench_options[] = {
     {"list", NULL, parse_flag, offsetof(bench, list), "show the workloads and run none"},
     {"json", NULL, parse_flag, offsetof(bench, json), "print one object a line"},
     {"dtype", "f32|f16|bf16", parse_type, offsetof(bench, type), "in place of the workload's type (f16 for your own)"},
-    {"seed", "N", parse_seed, offsetof(bench, seed), "of the inputs and given lines (default 0)"},
+    {"seed", "N", parse_seed, offsetof(bench, seed), "in place of the workload's seed (0 for your own)"},
     {"launches", NULL, parse_flag, offsetof(bench, launches), "also print the median time of each kernel launch"},
     {0},
 };
@@ -92,7 +92,8 @@ static workload with_choices(const bench *self, workload entry)
 {
     if (self->type != FAR_NO_TYPE)
         entry.type = self->type;
-    entry.seed = self->seed;
+    if (self->seed.set)
+        entry.seed = (cl_uint)self->seed.value;
     return entry;
 }
 

@@ -25,6 +25,7 @@ static const far_sparse llama_layer = {llama_heads, COUNT_OF(llama_heads)};
 static const far_sparse given_lines = {&(const far_pattern){FAR_VERTICAL_SLASH}, 1};
 static const far_sparse best_blocks = {&(const far_pattern){FAR_BLOCK_SPARSE, .blocks = 100}, 1};
 
+/* A sparse workload's seed gives a share near the one at which MInference was timed; compare.py lists those. */
 const workload catalogue[] = {
     /*                   batch heads kv  queries  keys    dim */
     {"causal-1k",        {16,  32,   32, 1024,    1024,   128}, FAR_F16,  {.causal = true}},
@@ -41,7 +42,7 @@ const workload catalogue[] = {
     {"vs-light",         {1,   32,   32, 131072,  131072, 128}, FAR_F16,  {.sparse = &given_lines}, .lines = {100, 800, .clustered = true}},
     {"vs-columns",       {1,   32,   32, 131072,  131072, 128}, FAR_F16,  {.sparse = &given_lines}, .lines = {3500, 100, .clustered = true}},
     {"block-128k",       {1,   32,   32, 131072,  131072, 128}, FAR_F16,  {.sparse = &best_blocks}},
-    {"patterns-8k",      {1,   32,   8,  8192,    8192,   128}, FAR_F16,  {.sparse = &llama_layer}, .structured = true},
+    {"patterns-8k",      {1,   32,   8,  8192,    8192,   128}, FAR_F16,  {.sparse = &llama_layer}, .structured = true, .seed = 5},
     {"patterns-128k",    {1,   32,   8,  131072,  131072, 128}, FAR_F16,  {.sparse = &llama_layer}, .structured = true},
     {"patterns-1m",      {1,   32,   8,  1048576, 1048576, 128}, FAR_F16, {.sparse = &llama_layer}, .structured = true},
     {"generic-4k",       {1,   32,   32, 4096,    4096,   128}, FAR_F16,  .path = FAR_PATH_GENERIC},

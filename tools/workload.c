@@ -26,7 +26,7 @@ static outcome poison(const runner *on, const far_tensor *output)
 static outcome fill_inputs(const workload *self, runner *on, const far_attention *a)
 {
     enum { Q, K, V, MEANS, STREAMS };
-    const cl_uint seed = (cl_uint)self->seed * STREAMS;
+    const cl_uint seed = self->seed * STREAMS;
     if (self->structured) {
         TRY(fill_structured(on, &a->q, &a->k, seed + MEANS, seed + Q));
         TRY(fill_structured(on, &a->k, &a->k, seed + MEANS, seed + K));

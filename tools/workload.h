@@ -18,10 +18,10 @@ typedef struct workload {
     far_attention options; /* without tensors */
     job_method method;
     far_path path;                /* forced, unless FAR_PATH_AUTO */
-    bool structured;              /* Q and K come from fill_structured(), and are otherwise unit normal like V */
     line_recipe lines;            /* optional: given lines, drawn at random */
     const sparse_settings *files; /* optional: the user's lines or blocks */
-    int64_t seed;
+    cl_uint seed;
+    bool structured; /* Q and K come from fill_structured(), and are otherwise unit normal like V */
 } workload;
 
 enum { MAX_SEED = 1000000 };
