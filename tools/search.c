@@ -165,13 +165,13 @@ static outcome search_main(int argc, char **argv)
 
 const command search_command = {
     .name = "search",
-    .summary = "Chooses each head's sparse pattern from captured layers, and writes MInference's pattern file.",
+    .summary = "Finds each head's sparse pattern in captured layers, and writes a pattern file.",
     .usage = "search FOLDER... --out FILE [OPTION...]\n\n"
              "A FOLDER is named layer-N and holds q.npy, k.npy and v.npy, each [1, heads, tokens, dim], or it holds\n"
              "such folders. After an interruption the same command resumes with the first unfinished layer.",
     .examples = "  tools/capture.py save book.txt capture --layer 0 --layer 1 --tokens 8192\n"
                 "  farattn search capture --out patterns.json\n"
-                "  farattn search capture/layer-1 --method v2 --layers 30 --dtype f16 --out patterns.json\n",
+                "  farattn search capture/layer-1 --method v2 --layers 30 --dtype f16 --out patterns-v2.json\n",
     .takes_operands = true,
     .main = search_main,
 };

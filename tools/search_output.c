@@ -38,8 +38,10 @@ static uint64_t result_fingerprint(const far_pattern_file *patterns, int64_t lay
     far_head_entry entry;
     const int64_t heads = far_pattern_file_heads(patterns, layer);
     for (int64_t head = 0; head < heads && far_pattern_file_get(patterns, layer, head, &entry) == FAR_OK; head++) {
-        const double fields[] = {entry.kind, (double)entry.vertical, (double)entry.slash, entry.score};
-        sum = fingerprint_add(sum, fields, sizeof fields);
+        char text[128];
+        snprintf(text, sizeof text, "%s %" PRId64 " %" PRId64 " %a\n", far_pattern_name(entry.kind), entry.vertical,
+                 entry.slash, entry.score);
+        sum = fingerprint_add(sum, text, strlen(text));
     }
     return sum;
 }
