@@ -22,7 +22,6 @@ static const far_pattern llama_heads[] = {
 };
 
 static const far_sparse llama_layer = {llama_heads, COUNT_OF(llama_heads)};
-static const far_sparse given_lines = {&(const far_pattern){FAR_VERTICAL_SLASH}, 1};
 static const far_sparse best_blocks = {&(const far_pattern){FAR_BLOCK_SPARSE, .blocks = 100}, 1};
 
 /* A sparse workload's seed gives a share near the one at which MInference was timed; compare.py lists those. */

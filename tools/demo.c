@@ -24,6 +24,7 @@ static const workload algorithms[] = {
     {"merged-stages",  {1,   4,    4, 1000,   1000, 64}, FAR_F16, {.causal = true}, MERGED_STAGES},
     {"key-scores",     {1,   4,    4, 1000,   1000, 64}, FAR_F16, {.window = FAR_SET(256)}, WITH_SCORES},
     {"vertical-slash", {1,   4,    2, 2000,   2000, 64}, FAR_F16, {.sparse = &vertical_slash}, .structured = true},
+    {"given-lines",    {1,   4,    2, 2000,   2000, 64}, FAR_F16, {.sparse = &given_lines}, .lines = {50, 100, .clustered = true}},
     {"block-sparse",   {1,   4,    2, 2000,   2000, 64}, FAR_F16, {.sparse = &block_sparse}, .structured = true},
     {"mixed-heads",    {1,   4,    2, 2000,   2000, 64}, FAR_F16, {.sparse = &mixed}, .structured = true},
     {0},

@@ -5,6 +5,8 @@
 
 enum { FIRST_COLUMNS = 30, RUN_OF_OFFSETS = 16 };
 
+const far_sparse given_lines = {&(const far_pattern){FAR_VERTICAL_SLASH}, 1};
+
 /* One list in the making: a set of `wanted` numbers below `keys`. */
 typedef struct drawing {
     uint64_t random_state;

@@ -13,6 +13,9 @@ typedef struct line_recipe {
     bool clustered;
 } line_recipe;
 
+/* Vertical-slash for all heads, over lines that are yet to be given. */
+extern const far_sparse given_lines;
+
 /* Describes lists for each head of Q, which hold at most half of the keys. */
 far_lines random_lines_describe(const line_recipe *recipe, const far_attention *attention);
 
