@@ -5,31 +5,23 @@
 
 enum { LINES, STREAM, DENSE, BLOCKS, DILATED, MORE_BLOCKS, HEADS }; /* the heads of both cases */
 
-static const test_case choosing = {
-    "choosing",
-    130,
-    130 + 128,
-    .batch = 2,
-    .heads = HEADS,
-    .sparse = {{{ESTIMATED(40, 60)}, {STREAMING(4, 9)}, {FAR_DENSE}, {SELECTED(3)}, {FAR_DILATED_1}, {SELECTED(2)}}},
+enum { QUERIES = 130, KEYS = QUERIES + 128 };
+
+static const sparse_case choosing = {
+    {{ESTIMATED(40, 60)}, {STREAMING(4, 9)}, {FAR_DENSE}, {SELECTED(3)}, {FAR_DILATED_1}, {SELECTED(2)}},
 };
 
-static const test_case given = {
-    "given",
-    130,
-    130 + 128,
-    .batch = 2,
-    .heads = HEADS,
-    .sparse = {{{FAR_VERTICAL_SLASH},
-                {STREAMING(4, 9)},
-                {FAR_DENSE},
-                {FAR_BLOCK_SPARSE},
-                {FAR_DILATED_1},
-                {FAR_BLOCK_SPARSE}},
-               .columns = {SCATTERED, 9},
-               .offsets = {SCATTERED, 9},
-               .blocks = {SCATTERED, 2}},
+static const sparse_case given = {
+    {[LINES] = {FAR_VERTICAL_SLASH}, [BLOCKS] = {FAR_BLOCK_SPARSE}, [MORE_BLOCKS] = {FAR_BLOCK_SPARSE}},
+    .columns = {SCATTERED, 9},
+    .offsets = {SCATTERED, 9},
+    .blocks = {SCATTERED, 2},
 };
+
+static test_problem valid_problem(sparse_case sparse)
+{
+    return problem_create((test_case){"valid", QUERIES, KEYS, .batch = 2, .heads = HEADS, .sparse = sparse});
+}
 
 /* Copies of a problem's arguments, for a test to spoil. */
 typedef struct arguments {
@@ -83,7 +75,7 @@ static void by_all(const test_problem *p, const arguments *a, const char *cause)
 
 START_TEST(bad_sets_of_patterns)
 {
-    const test_problem p = problem_create(choosing);
+    const test_problem p = valid_problem(choosing);
     REFUSED(by_all, "patterns", a.sparse.patterns = NULL);
     REFUSED(by_all, "pattern_count", a.sparse.pattern_count = 0);
     REFUSED(by_all, "pattern_count", a.sparse.pattern_count = -1);
@@ -96,7 +88,7 @@ END_TEST
 
 START_TEST(values_out_of_range)
 {
-    const test_problem p = problem_create(choosing);
+    const test_problem p = valid_problem(choosing);
     REFUSED(by_all, "sinks", a.heads[STREAM].sinks = -1);
     REFUSED(by_all, "window", a.heads[STREAM].window = -1);
     REFUSED(by_all, "dense_rows", a.heads[STREAM].dense_rows = -1);
@@ -114,7 +106,7 @@ END_TEST
 
 START_TEST(fields_of_other_kinds)
 {
-    const test_problem p = problem_create(choosing);
+    const test_problem p = valid_problem(choosing);
     REFUSED(by_all, "sinks", a.heads[LINES].sinks = 1);
     REFUSED(by_all, "window", a.heads[DENSE].window = 1);
     REFUSED(by_all, "dense_rows", a.heads[BLOCKS].dense_rows = 1);
@@ -130,7 +122,7 @@ END_TEST
 
 START_TEST(options_that_a_pattern_excludes)
 {
-    const test_problem p = problem_create(choosing);
+    const test_problem p = valid_problem(choosing);
     REFUSED(by_all, "q_offset", a.attention.q_offset.set = true);
     REFUSED(by_all, "window", a.attention.window.value = 5);
     REFUSED(by_all, "window_left", a.attention.window_left.value = 5);
@@ -147,10 +139,10 @@ static void keep_keys(far_attention *attention, int64_t keys)
 
 START_TEST(lengths_that_do_not_suit)
 {
-    const test_problem p = problem_create(choosing);
-    REFUSED(by_all, "tokens", keep_keys(&a.attention, choosing.queries - 64));
-    REFUSED(by_all, "multiple", keep_keys(&a.attention, choosing.keys - 1));
-    REFUSED(by_all, "multiple", keep_keys(&a.attention, choosing.keys - 32));
+    const test_problem p = valid_problem(choosing);
+    REFUSED(by_all, "tokens", keep_keys(&a.attention, QUERIES - 64));
+    REFUSED(by_all, "multiple", keep_keys(&a.attention, KEYS - 1));
+    REFUSED(by_all, "multiple", keep_keys(&a.attention, KEYS - 32));
 }
 END_TEST
 
@@ -164,7 +156,7 @@ END_TEST
 
 START_TEST(lists_that_no_head_takes)
 {
-    const test_problem p = problem_create(given);
+    const test_problem p = valid_problem(given);
     REFUSED(by_attention, "lines", a.heads[LINES].kind = FAR_DENSE);
     REFUSED(by_attention, "block_list", a.heads[BLOCKS].kind = a.heads[MORE_BLOCKS].kind = FAR_DENSE);
 }
@@ -172,7 +164,7 @@ END_TEST
 
 START_TEST(budgets_beside_given_lists)
 {
-    const test_problem p = problem_create(given);
+    const test_problem p = valid_problem(given);
     REFUSED(by_attention, "columns", a.heads[LINES].columns = 40);
     REFUSED(by_attention, "offsets", a.heads[LINES].offsets = 60);
     REFUSED(by_attention, "forced_offsets", a.heads[LINES].forced_offsets.set = true);
@@ -211,7 +203,7 @@ static void spoil(far_tensor *list, int fault)
 
 START_TEST(malformed_given_lists)
 {
-    const test_problem p = problem_create(given);
+    const test_problem p = valid_problem(given);
     const far_tensor none = {0}, mask = mask_of(&p.blocks, 5, PADDED).tensor;
     for (int fault = 0; fault < FAULTS; fault++) {
         REFUSED(by_attention, "columns", spoil(&a.sparse.lines.columns, fault));
@@ -232,8 +224,8 @@ END_TEST
 
 START_TEST(malformed_lists_to_write)
 {
-    const test_problem p = problem_create(choosing);
-    const far_line_counts most = far_count_lines(p.call.sparse->patterns, HEADS, choosing.keys);
+    const test_problem p = valid_problem(choosing);
+    const far_line_counts most = far_count_lines(p.call.sparse->patterns, HEADS, KEYS);
     for (int fault = 0; fault < FAULTS; fault++) {
         REFUSED(by_estimate, "columns", spoil(&a.lines.columns, fault));
         REFUSED(by_estimate, "offsets", spoil(&a.lines.offsets, fault));
@@ -252,7 +244,7 @@ END_TEST
 
 START_TEST(missing_arguments)
 {
-    const test_problem p = problem_create(choosing);
+    const test_problem p = valid_problem(choosing);
     const far_lines lines = {p.columns.tensor, p.offsets.tensor};
     expect_invalid(far_estimate_lines(NULL, &p.call, &lines, NULL), "context");
     expect_invalid(far_estimate_lines(CONTEXT, NULL, &lines, NULL), "attention");

@@ -9,7 +9,7 @@
     }
 
 static const test_case cases[] = {
-    {"dense", 200, 333, .sparse = {{{FAR_DENSE}}, 1}},
+    {"dense", 200, 333, .sparse = {.pattern_count = 1}},
     {"causal may be said", 200, 333, {.causal = true}, .sparse = {{{STREAMING(4, 100)}}}},
     {"every kind", 700, 700, .heads = 7, .sparse = {{EVERY_KIND}}, .repeats = 1},
     {"every kind on one KV head", 449, 449, .heads = 7, .kv_heads = 1, .sparse = {{EVERY_KIND}}},

@@ -42,7 +42,7 @@ static const int32_t gaps[] = {1, 63, 64, 65, 127, 128, 129};
 static void add_lines(Suite *suite, named_lines given, test_case spec, bool exact)
 {
     spec.name = format("%s, %s%s", given.name, spec.name, exact ? ", exact" : "");
-    spec.sparse = (sparse_case){{{FAR_VERTICAL_SLASH, .exact = exact}}, 1, given.columns, given.offsets};
+    spec.sparse = (sparse_case){{{FAR_VERTICAL_SLASH, .exact = exact}}, given.columns, given.offsets};
     add_case(suite, spec);
 }
 

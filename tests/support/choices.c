@@ -146,6 +146,7 @@ void choose_and_judge(far_context *context, const test_problem *problem)
         array_poison(&p->columns);
         array_poison(&p->offsets);
         expect_ok(far_estimate_lines(context, &call, &(far_lines){p->columns.tensor, p->offsets.tensor}, NULL));
+        expect_ok(far_finish(context));
         array_read(&p->columns);
         array_read(&p->offsets);
         judge_heads(p, expect_lines);
@@ -153,6 +154,7 @@ void choose_and_judge(far_context *context, const test_problem *problem)
     if (chooses_blocks(p)) {
         array_poison(&p->blocks);
         expect_ok(far_select_blocks(context, &call, &p->blocks.tensor, NULL));
+        expect_ok(far_finish(context));
         array_read(&p->blocks);
         judge_heads(p, expect_blocks);
     }

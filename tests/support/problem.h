@@ -29,9 +29,9 @@ enum { MAX_PATTERNS = 8 };
 /* The heads take the patterns in turn. A case without any is not sparse. */
 typedef struct sparse_case {
     far_pattern patterns[MAX_PATTERNS];
-    int pattern_count; /* needed only if the last pattern is dense */
     list_recipe columns, offsets, blocks;
-    bool as_mask; /* gives the blocks as a mask */
+    int pattern_count; /* needed only if the last pattern is dense */
+    bool as_mask;      /* gives the blocks as a mask */
 } sparse_case;
 
 /* What is left out is 1 batch item, 2 heads with a KV head each, dim 64, f16, PADDED and UNIT_NORMAL. Each new mix of
