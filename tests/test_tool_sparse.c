@@ -219,6 +219,15 @@ START_TEST(a_single_query_ignores_the_pattern_file)
 }
 END_TEST
 
+START_TEST(no_queries_need_no_lines)
+{
+    save_inputs(plain, 0, KEYS);
+    const process ended = tool_on_device(RUN "--vertical-slash 40,60 --report --time");
+    expect_success(ended);
+    expect_contains(ended.output, "mean   1.0000   1.0000");
+}
+END_TEST
+
 START_TEST(large_pictures_show_density)
 {
     enum { SIDE = 1024, TOKENS = 2 * SIDE, HALF_FULL = 75 }; /* 255 (1 - sqrt(1/2)) */
@@ -340,6 +349,7 @@ SUITE("tool_sparse")
 {
     add_rows(suite, result_report_and_picture_follow_the_pattern, COUNT(option_cases));
     add_test(suite, a_single_query_ignores_the_pattern_file);
+    add_test(suite, no_queries_need_no_lines);
     add_test(suite, large_pictures_show_density);
     add_rows(suite, bad_sparse_commands_are_refused, COUNT(bad_commands));
     add_test(suite, a_picture_that_cannot_be_made_keeps_the_earlier_output);

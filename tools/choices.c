@@ -95,6 +95,8 @@ static outcome fetch_blocks(choices *self, far_context *context, const far_atten
 
 outcome choices_fetch(choices *self, far_context *context, const far_attention *attention)
 {
+    if (attention->q.shape[FAR_TOKENS] == 0)
+        return DONE;
     far_lines estimated = {0};
     far_tensor selected = {0};
     outcome result = fetch_lines(self, context, attention, &estimated);
