@@ -37,4 +37,5 @@ import('pkgconfig').generate(
   libfarattn_model,
   description: 'Pattern files and pattern search for farattn',
   requires: 'farattn',
+  requires_private: jansson,
 )
