@@ -33,8 +33,8 @@ suites = [
 parts = {
   'dims': ['small_dims', 'usual_dims', 'large_dims'],
   'stages': ['stages', 'score_dims', 'score_layouts', 'sparse_stages'],
-  'sparse_variants': ['sparse_dims', 'sparse_layouts'],
-  'fallback': ['fallback', 'sparse_fallback', 'sparse_rungs'],
+  'sparse_variants': ['sparse_f16', 'sparse_bf16', 'sparse_dims', 'sparse_layouts'],
+  'fallback': ['fallback', 'sparse_fallback', 'sparse_builds', 'sparse_rungs'],
   'calls': ['calls', 'sparse_calls'],
 }
 

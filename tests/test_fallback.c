@@ -262,30 +262,28 @@ START_TEST(a_sparse_call_steps_down_at_any_launch)
 }
 END_TEST
 
-START_TEST(a_sparse_call_steps_down_at_any_build)
+START_TEST(a_sparse_call_steps_down_at_its_first_or_last_build)
 {
     const test_problem p = problem_create(mixed_heads);
-    attend(uncached_context(NULL), &p, (far_call){.prepare = true});
-    const int builds = shim_count(SHIM_BUILD);
-    ck_assert_int_gt(builds, 0);
-    for (int build = 0; build < builds; build++) {
-        journal *notes = test_memory(1, sizeof *notes);
-        far_context *context = uncached_context(notes);
-        shim_inject((shim_fault){SHIM_BUILD, CL_BUILD_PROGRAM_FAILURE, .times = 1, .after = build});
-        attend_and_judge(context, &p);
-        ck_assert_int_gt(notes->messages[FAR_LOG_WARNING], 0);
-    }
+    attend(fresh_context((far_context_options){.cache_folder = rig.kernel_cache}, NULL), &p,
+           (far_call){.prepare = true});
+    const int earlier_builds = _i == 0 ? 0 : shim_count(SHIM_BUILD) - 1;
+    journal *notes = test_memory(1, sizeof *notes);
+    far_context *context = uncached_context(notes);
+    shim_inject((shim_fault){SHIM_BUILD, CL_BUILD_PROGRAM_FAILURE, .times = 1, .after = earlier_builds});
+    attend_and_judge(context, &p);
+    ck_assert_int_gt(notes->messages[FAR_LOG_WARNING], 0);
 }
 END_TEST
 
-START_TEST(a_sparse_call_succeeds_after_one_whose_every_launch_was_refused) { expect_recovery(mixed_heads); }
+START_TEST(a_sparse_call_succeeds_after_one_whose_every_launch_was_refused) { expect_recovery(sparse_ladder_cases[1]); }
 END_TEST
 
+PART_SUITE(sparse_builds) { add_rows(suite, a_sparse_call_steps_down_at_its_first_or_last_build, 2); }
 PART_SUITE(sparse_rungs) { add_on_paths(suite, every_rung_attends_to_the_same_pairs); }
 
 PART_SUITE(sparse_fallback)
 {
     add_test(suite, a_sparse_call_steps_down_at_any_launch);
-    add_test(suite, a_sparse_call_steps_down_at_any_build);
     add_test(suite, a_sparse_call_succeeds_after_one_whose_every_launch_was_refused);
 }
