@@ -82,11 +82,11 @@ START_TEST(lists_and_masks_convert_to_nothing_else)
                                         {FAR_BF16, FAR_BOOL}, {FAR_I32, FAR_BOOL}, {FAR_BOOL, FAR_I32}};
     float host[ELEMENTS] = {0};
     for (int i = 0; i < COUNT(pairs); i++) {
-        const far_type stored = pairs[i][0], host_type = pairs[i][1];
-        const test_array array = array_create("tensor", stored, shape, PADDED);
-        expect_invalid(far_tensor_upload(CONTEXT, &array.tensor, host_type, host), far_type_name(host_type));
-        expect_invalid(far_tensor_download(CONTEXT, &array.tensor, host_type, host), far_type_name(host_type));
-        expect_invalid(far_convert(stored, array.values, host_type, host, 1), far_type_name(host_type));
+        const far_type own = pairs[i][0], other = pairs[i][1];
+        const test_array array = array_create("tensor", own, shape, PADDED);
+        expect_invalid(far_tensor_upload(CONTEXT, &array.tensor, other, host), far_type_name(other));
+        expect_invalid(far_tensor_download(CONTEXT, &array.tensor, other, host), far_type_name(other));
+        expect_invalid(far_convert(own, array.values, other, host, 1), far_type_name(other));
         expect_untouched(&array);
         ck_assert_mem_eq(host, (float[ELEMENTS]){0}, sizeof host);
     }
