@@ -9,8 +9,12 @@
 
 #define KERNEL kernel __attribute__((reqd_work_group_size(THREADS, 1, 1))) void
 
-/* Where a kernel with barriers ends in a branch, PoCL sends all work-items the way of the first. */
+/* PoCL miscompiles a kernel with barriers if a branch in it does not end at one before the kernel or a loop does. */
+#if THREADS > 1
 #define END_DIVERGENCE() barrier(CLK_LOCAL_MEM_FENCE)
+#else
+#define END_DIVERGENCE()
+#endif
 
 #define DIVIDE_UP(x, unit) (((x) + (unit)-1) / (unit))
 #define ROUND_UP(x, unit) (DIVIDE_UP(x, unit) * (unit))

@@ -3,6 +3,13 @@
 #define FOR_ITEMS(item, j) \
     for (int item = get_group_id(0); item < (j).grid.items; item = PERSISTENT ? draw_item(&(j)) : INT_MAX)
 
+INLINE bool next_segment(const job *j, const block *b, walk *w, segment *s)
+{
+    const bool found = walk_next(j, b, w, s);
+    END_DIVERGENCE();
+    return found;
+}
+
 #if LOOP_ATTEND
 KERNEL ENTRY(JOB_ARGUMENTS)
 {
@@ -15,7 +22,7 @@ KERNEL ENTRY(JOB_ARGUMENTS)
         tile_begin(&t, &j, &b);
 
         segment s;
-        for (walk w = walk_begin(&j, &b); walk_next(&j, &b, &w, &s);) {
+        for (walk w = walk_begin(&j, &b); next_segment(&j, &b, &w, &s);) {
             tile_score(&t, &j, &b, &s);
             const mask m = mask_of(&j, &b, &s);
             softmax_update(&t, &sm, &j, &m);
@@ -37,7 +44,7 @@ KERNEL ENTRY(JOB_ARGUMENTS)
         tile_begin(&t, &j, &b);
 
         segment s;
-        for (walk w = walk_begin(&j, &b); walk_next(&j, &b, &w, &s);) {
+        for (walk w = walk_begin(&j, &b); next_segment(&j, &b, &w, &s);) {
             weights_fetch_totals(&sums, &j, &b, &s);
             tile_score(&t, &j, &b, &s);
             const mask m = mask_of(&j, &b, &s);

@@ -7,8 +7,10 @@ KERNEL merge(JOB_ARGUMENTS)
     const far_grid *grid = &j.grid;
 
     /* Work-items past the last row repeat its reads, as all must reach the barrier. */
-    const int wanted = get_group_id(0) * (THREADS / ROW_THREADS) + get_local_id(0) / ROW_THREADS;
-    const int row = min(wanted, grid->batches * grid->heads * grid->queries - 1), lane = get_local_id(0) % ROW_THREADS;
+    const bool has_columns = is_present(&j.out) || is_present(&j.o);
+    const int wanted = has_columns ? get_global_id(0) / ROW_THREADS : get_global_id(0);
+    const int row = min(wanted, grid->batches * grid->heads * grid->queries - 1),
+              lane = has_columns ? get_local_id(0) % ROW_THREADS : 0;
     const int token = row % grid->queries, head = row / grid->queries % grid->heads;
     const int batch = row / grid->queries / grid->heads;
 

@@ -16,7 +16,7 @@ kernel_files = [
   'path/hopper/kernels.cl',
   'path/hopper/layout.cl',
   'path/hopper/loads.cl',
-  'path/hopper/producer.cl',
+  'path/hopper/walker.cl',
   'path/hopper/ptx.cl',
   'path/hopper/ring.cl',
   'path/hopper/stores.cl',

@@ -10,6 +10,7 @@ typedef struct {
     lanes m[OWN_ROWS];
     lanes l[OWN_ROWS];       /* this work-item's share, until share_sums() */
     lanes rescale[OWN_ROWS]; /* for o, if the latest update returned true */
+    lanes limit[OWN_ROWS];   /* a tile with a larger score needs a new look at m */
 } softmax;
 
 INLINE void softmax_begin(softmax *sm)
@@ -17,6 +18,7 @@ INLINE void softmax_begin(softmax *sm)
     FOR_ROWS (r) {
         sm->m[r] = NO_MAXIMUM;
         sm->l[r] = 0.0f;
+        sm->limit[r] = -INFINITY;
     }
 }
 
@@ -50,12 +52,12 @@ INLINE lanes largest_score(const tile *t, int r)
 }
 
 /* Whether every row can keep its m for this tile. */
-INLINE bool is_settled(const tile *t, const softmax *sm, const lanes scale[OWN_ROWS], float slack)
+INLINE bool is_settled(const tile *t, const softmax *sm, const lanes scale[OWN_ROWS])
 {
 #if MAXIMUM_SLACK
     bool unsettled = false;
     FOR_ROWS (r)
-        unsettled |= (score_bound(t, r) * scale[r] > sm->m[r] + slack) | (fabs(sm->m[r]) > MAX_FUSED_M);
+        unsettled |= score_bound(t, r) * scale[r] > sm->limit[r];
     return !in_any_lane(unsettled);
 #else
     return false;
@@ -74,6 +76,7 @@ INLINE void raise_maximum(tile *t, softmax *sm, const lanes scale[OWN_ROWS], flo
         sm->rescale[r] = fast_exp2(sm->m[r] - m);
         sm->l[r] *= sm->rescale[r];
         sm->m[r] = m;
+        sm->limit[r] = fabs(m) > MAX_FUSED_M ? -INFINITY : m + slack;
     }
 }
 
@@ -105,10 +108,9 @@ INLINE bool softmax_update(tile *t, softmax *sm, const job *j, const mask *m)
         apply_scale(t, scale);
     mask_scores(t, m);
 
-    const float slack = j->writes_state ? 0.0f : MAXIMUM_SLACK;
-    const bool raises = !is_settled(t, sm, scale, slack);
+    const bool raises = !is_settled(t, sm, scale);
     if (raises) {
-        raise_maximum(t, sm, scale, slack);
+        raise_maximum(t, sm, scale, j->writes_state ? 0.0f : MAXIMUM_SLACK);
         if (is_too_large_to_fuse(sm))
             apply_scale(t, scale);
     }

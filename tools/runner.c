@@ -76,8 +76,12 @@ outcome runner_overwrite(const runner *self, cl_mem buffer, size_t bytes)
     /* Drivers fill fastest in whole words. */
     const cl_uint ones = CL_UINT_MAX;
     const size_t width = bytes % sizeof ones == 0 ? sizeof ones : sizeof(cl_ushort);
-    return from_opencl(clEnqueueFillBuffer(self->queue, buffer, &ones, width, 0, bytes, 0, NULL, NULL),
-                       "filling a buffer");
+    const size_t most = 1U << 30; /* NVIDIA's driver hangs on a fill of 8 GiB */
+    for (size_t at = 0; at < bytes; at += most)
+        TRY(from_opencl(clEnqueueFillBuffer(self->queue, buffer, &ones, width, at,
+                                            bytes - at < most ? bytes - at : most, 0, NULL, NULL),
+                        "filling a buffer"));
+    return DONE;
 }
 
 void runner_close(runner *self)

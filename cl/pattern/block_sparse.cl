@@ -51,5 +51,5 @@ INLINE bool walk_next(const job *j, const block *b, walk *w, segment *s)
 INLINE lanes_int pattern_sees(const job *j, const block *b, const segment *s, lanes_int token, int word)
 {
     const lanes_int in_list = (token & -j->sparse.block_size) == s->detail.x;
-    return keys_below(in_list ? min(token + j->band.high + 1 - s->first, s->count) : 0, word);
+    return keys_below(in_list ? min(token + j->band.high + 1 - s->first, (lanes_int)s->count) : 0, word);
 }

@@ -34,5 +34,5 @@ INLINE lanes_int pattern_sees(const job *j, const block *b, const segment *s, la
             const int backwards = clamp(j->grid.keys - 1 - ((const int *)&own)[lane], 0, j->grid.keys);
             ((int *)&halves[i])[lane] = bits_at(columns, s->first + 32 * i) | bits_at(offsets, backwards + 32 * i);
         }
-    return keys_among(halves[0], halves[1], word) & keys_below(min(own + 1, s->count), word);
+    return keys_among(halves[0], halves[1], word) & keys_below(min(own + 1, (lanes_int)s->count), word);
 }

@@ -9,18 +9,16 @@ typedef struct __attribute__((aligned(16))) {
     int columns;  /* in a plan: how many picked columns lie before the block */
 } span;
 
-/* All that is a block's own: its first range, which key 0 may cut short, and which columns its ranges leave out.
- * Word 0 has those among the block's own 64 keys, and word w + 1 those among the picked columns from 64 w on. */
-typedef struct {
-    span first;
-    ulong words[];
-} plan;
-
-INLINE global plan *plan_at(const job *j, int batch, int head, int row_block)
+/* A block's plan is all that is its own: its first range, which key 0 may cut short, and then words that say which
+ * columns its ranges leave out. Word 0 has those among the block's own 64 keys, and word w + 1 those among the picked
+ * columns from 64 w on. */
+INLINE global span *plan_at(const job *j, int batch, int head, int row_block)
 {
     global ulong *plans = array_at(j, j->sparse.plans, batch, head);
-    return (global plan *)(plans + (long)row_block * j->sparse.plan_words);
+    return (global span *)(plans + (long)row_block * j->sparse.plan_words);
 }
+
+INLINE global ulong *words_of(global span *plan) { return (global ulong *)(plan + 1); }
 
 /* The position after a block's last row, were the block whole. */
 INLINE int block_end(const job *j, int row_block) { return (row_block + 1) * FAR_SPARSE_TILE + j->band.high; }

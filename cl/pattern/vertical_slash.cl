@@ -14,9 +14,9 @@ INLINE int row_block_of(const block *b) { return (uint)b->token / FAR_SPARSE_TIL
 
 INLINE walk walk_begin(const job *j, const block *b)
 {
-    global const plan *p = plan_at(j, b->batch, b->head, row_block_of(b));
-    const span first = p->first;
-    return (walk){.column = -FAR_SPARSE_TILE, .columns = first.columns, .word = p->words[0], .upcoming = first};
+    global span *plan = plan_at(j, b->batch, b->head, row_block_of(b));
+    const span first = *plan;
+    return (walk){.column = -FAR_SPARSE_TILE, .columns = first.columns, .word = words_of(plan)[0], .upcoming = first};
 }
 
 INLINE bool next_columns(const job *j, const block *b, walk *w, segment *s)
@@ -30,7 +30,7 @@ INLINE bool next_columns(const job *j, const block *b, walk *w, segment *s)
         if (w->column % FAR_SPARSE_TILE)
             w->word >>= TILE_KEYS % 64;
         else
-            w->word = plan_at(j, b->batch, b->head, row_block_of(b))->words[1 + (uint)w->column / FAR_SPARSE_TILE];
+            w->word = words_of(plan_at(j, b->batch, b->head, row_block_of(b)))[1 + (uint)w->column / FAR_SPARSE_TILE];
         if (seen) {
             const int count = min(TILE_KEYS, (picked ? j->sparse.max_columns : j->grid.keys) - first);
             *s = (segment){first, count, picked, !picked || seen != whole, as_int2(seen)};
@@ -62,6 +62,7 @@ INLINE bool walk_next(const job *j, const block *b, walk *w, segment *s)
 
 INLINE lanes_int pattern_sees(const job *j, const block *b, const segment *s, lanes_int token, int word)
 {
-    const lanes_int end = s->picked ? (lanes_int)TILE_KEYS : min(token + j->band.high + 1 - s->first, s->count);
+    const lanes_int end =
+        s->picked ? (lanes_int)TILE_KEYS : min(token + j->band.high + 1 - s->first, (lanes_int)s->count);
     return keys_among(s->detail.x, s->detail.y, word) & keys_below(end, word);
 }

@@ -22,7 +22,9 @@ KERNEL choose_lines(JOB_ARGUMENTS)
         list_dilated(head, offsets, j.grid.keys, chosen);
     } else if (head.source == FAR_GIVEN) {
         const list given = offsets ? list_at(&j.l, p.batch, p.head, 0) : list_at(&j.m, p.batch, p.head, 0);
-        list_given(&memory, given, FAR_I32, j.grid.keys, chosen);
+        /* A last block that is not whole still counts as ending after 64 rows, so larger offsets reach it. */
+        const int end = offsets ? ROUND_UP(j.grid.queries, FAR_SPARSE_TILE) + j.band.high : j.grid.keys;
+        list_given(&memory, given, FAR_I32, end, chosen);
     } else {
         const far_array sums = offsets ? j.sparse.diagonal_sums : j.sparse.column_sums;
         list_largest(&memory, array_at(&j, sums, p.batch, p.head), j.grid.keys, offsets ? head.offsets : head.columns,

@@ -156,15 +156,16 @@ INLINE void list_given(local list_memory *memory, list given, int type, int end,
     pad_list(out, listed);
 }
 
-/* How many entries of an ascending list are below `value`, given that it is between `low` and `high`. */
+/* How many entries of an ascending list are below `value`, given that it is between `low` and `high`. Padding counts as
+ * the largest. The steps double from `low`, as the answer is usually near it. */
 INLINE int count_below(global const int *sorted, int low, int high, int value)
 {
-    while (low < high) {
-        const int middle = (uint)(low + high) / 2;
-        if ((uint)sorted[middle] < (uint)max(value, 0)) /* padding counts as the largest */
-            low = middle + 1;
+    for (int reach = 0; low < high; reach = 2 * reach + 1) {
+        reach = min(reach, (high - low) / 2);
+        if ((uint)sorted[low + reach] < (uint)max(value, 0))
+            low += reach + 1;
         else
-            high = middle;
+            high = low + reach;
     }
     return low;
 }

@@ -1,17 +1,31 @@
 /* Each block's plan: see cl/pattern/lines.cl. One work-item a block. */
 
-typedef struct {
-    global const span *spans;
-    span current;
-    int end; /* of the block */
-} ranges;
-
-/* Keys must be asked about in ascending order. */
-INLINE bool covers(ranges *r, int key)
+/* Bits `first` to `end` of a word, where both may lie outside it. */
+INLINE ulong bits_between(int first, int end)
 {
-    while (r->current.tiles && key >= span_first_key(r->current, r->end) + r->current.tiles * FAR_SPARSE_TILE)
-        r->current = r->spans[r->current.next];
-    return r->current.tiles && key >= span_first_key(r->current, r->end);
+    first = max(first, 0);
+    end = min(end, 64);
+    return first < end ? ~0UL >> (64 - (end - first)) << first : 0;
+}
+
+/* Writes a bitmap from its first bit to its last. */
+typedef struct {
+    global ulong *words;
+    ulong word;
+    int count;
+} bit_writer;
+
+INLINE void write_bits_until(bit_writer *w, int end, bool set)
+{
+    while (w->count < end) {
+        const int base = w->count / 64 * 64;
+        if (set)
+            w->word |= bits_between(w->count - base, end - base);
+        w->count = min(end, base + 64);
+        w->words[base / 64] = w->word;
+        if (w->count % 64 == 0)
+            w->word = 0;
+    }
 }
 
 KERNEL plan_blocks(JOB_ARGUMENTS)
@@ -22,7 +36,8 @@ KERNEL plan_blocks(JOB_ARGUMENTS)
         return;
     global const int *columns = array_at(&j, j.sparse.columns, p.batch, p.head);
     global const int *offsets = array_at(&j, j.sparse.offsets, p.batch, p.head);
-    global plan *own = plan_at(&j, p.batch, p.head, p.index);
+    global const span *spans = array_at(&j, j.sparse.spans, p.batch, p.head);
+    global span *plan = plan_at(&j, p.batch, p.head, p.index);
     const int end = block_end(&j, p.index), start = end - FAR_SPARSE_TILE;
 
     span first = {0};
@@ -30,17 +45,18 @@ KERNEL plan_blocks(JOB_ARGUMENTS)
     if (reached > 0)
         first = trace_span(&j, offsets, min(offsets[reached - 1], start));
     first.columns = count_below(columns, 0, j.sparse.max_columns, start);
-    own->first = first;
+    *plan = first;
 
-    ranges r = {array_at(&j, j.sparse.spans, p.batch, p.head), first, end};
-    for (int base = 0; base < first.columns; base += FAR_SPARSE_TILE) {
-        ulong word = 0;
-        for (int i = 0; i < min(FAR_SPARSE_TILE, first.columns - base); i++)
-            word |= (ulong)!covers(&r, columns[base + i]) << i;
-        own->words[1 + base / FAR_SPARSE_TILE] = word;
-    }
-    ulong word = 0;
+    ulong own_keys = 0;
     for (int i = first.columns; i < j.sparse.max_columns && (uint)columns[i] < end; i++)
-        word |= (ulong)!covers(&r, columns[i]) << (columns[i] - start);
-    own->words[0] = word;
+        own_keys |= 1UL << (columns[i] - start);
+    bit_writer picked = {words_of(plan) + 1};
+    for (span s = first; s.tiles; s = spans[s.next]) {
+        const int key = span_first_key(s, end), keys_end = key + s.tiles * FAR_SPARSE_TILE;
+        write_bits_until(&picked, count_below(columns, picked.count, first.columns, key), true);
+        write_bits_until(&picked, count_below(columns, picked.count, first.columns, keys_end), false);
+        own_keys &= ~bits_between(key - start, keys_end - start);
+    }
+    write_bits_until(&picked, first.columns, true);
+    words_of(plan)[0] = own_keys;
 }

@@ -25,7 +25,7 @@ typedef enum far_pattern_kind {
 FAR_API const char *far_pattern_name(far_pattern_kind kind);
 
 /* One head's pattern. The fields of other kinds must be zero. */
-typedef struct far_pattern {
+typedef struct far_pattern { /* NOLINT(clang-analyzer-optin.performance.Padding): grouped by kind */
     far_pattern_kind kind;
 
     /* Streaming: a query sees the first `sinks` keys and the `window` keys up to its own. The call's last `dense_rows`

@@ -5,7 +5,8 @@ enum {
     MAX_DIM = 256,
     WARPGROUP = 128,
     BLOCK_ROWS = 64,
-    TILE_BYTES = 224 << 10, /* of a work-group's 227 KB; the rest holds barriers and orders */
+    /* Of a work-group's 227 KB; the rest holds the steps' records. Two stages have fewer, and may take 224 KB. */
+    TILE_BYTES = 220 << 10,
     MAX_STAGES = 6,
 };
 
@@ -41,8 +42,9 @@ static far_tiles fill(const far_variant *variant, far_tiles tiles)
     const int stage_bytes = tiles.keys * (panel_row_bytes(variant->k.width) + panel_row_bytes(variant->v.width));
     tiles.threads = (1 + tiles.blocks) * WARPGROUP;
     tiles.block_rows = BLOCK_ROWS;
+    const int room = TILE_BYTES - tiles.blocks * BLOCK_ROWS * row_bytes;
     if (!tiles.stages)
-        tiles.stages = (int)far_min((TILE_BYTES - tiles.blocks * BLOCK_ROWS * row_bytes) / stage_bytes, MAX_STAGES);
+        tiles.stages = (int)far_clamp(room / stage_bytes, 2, MAX_STAGES);
     return tiles;
 }
 
@@ -77,7 +79,7 @@ const far_path_rules far_hopper_path = {
     .adjust = adjust,
     .rungs = rungs,
     .layout_files = (const char *const[]){"path/hopper/ptx.cl", "path/hopper/layout.cl", NULL},
-    .kernel_files = (const char *const[]){"path/hopper/ring.cl", "path/hopper/loads.cl", "path/hopper/producer.cl",
+    .kernel_files = (const char *const[]){"path/hopper/ring.cl", "path/hopper/loads.cl", "path/hopper/walker.cl",
                                           "path/hopper/wgmma.cl", "path/hopper/tile.cl", "path/hopper/stores.cl",
                                           "path/hopper/consumer.cl", "path/hopper/kernels.cl", NULL},
     .groups_per_unit = 1,

@@ -12,7 +12,7 @@ static const struct {
     int piece_threads; /* at most */
     const char *files[5];
 } utilities[] = {
-    [FAR_MERGE] = {"merge", FAR_ROW_THREADS, {"epilogue.cl", "merge.cl"}},
+    [FAR_MERGE] = {"merge", 0, {"epilogue.cl", "merge.cl"}},
     [FAR_SUM_DIAGONALS] = {"sum_diagonals", 1, {"select/lists.cl", "select/sum_diagonals.cl"}},
     [FAR_CHOOSE_LINES] = {"choose_lines", WHOLE_GROUP, {"select/lists.cl", "select/choose_lines.cl"}},
     [FAR_TRACE_SPANS] = {"trace_spans",
@@ -48,6 +48,7 @@ static far_status build(far_context *context, const rung *r, far_kernel **kernel
 /* `lots` times `pieces`, where each lot starts a new work-group. */
 typedef struct {
     int64_t lots, pieces, max_groups;
+    int piece_threads; /* at most */
 } work;
 
 static far_status launch(far_submission *submission, const rung *r, const far_task *task, const work *w)
@@ -57,8 +58,7 @@ static far_status launch(far_submission *submission, const rung *r, const far_ta
         FAR_TRY(build(submission->context, r, &kernel));
     FAR_TRY(far_kernel_usable(kernel));
 
-    const int64_t groups =
-        w->lots * far_divide_up(w->pieces, far_divide_up(r->threads, utilities[r->utility].piece_threads));
+    const int64_t groups = w->lots * far_divide_up(w->pieces, far_divide_up(r->threads, w->piece_threads));
     FAR_REQUIRE(groups <= INT32_MAX, "the call is too large: batch x heads x keys must stay below 2^31");
     far_params params = task->params;
     params.grid.items = (int)groups;
@@ -83,19 +83,21 @@ far_status far_utility_run(far_submission *submission, far_utility utility, cons
 {
     const far_grid *grid = &task->params.grid;
     const int64_t heads = grid->listed_heads ? grid->listed_heads : grid->heads;
-    return run(submission, utility, task, &(work){grid->batches * heads, pieces, max_groups});
+    return run(submission, utility, task,
+               &(work){grid->batches * heads, pieces, max_groups, utilities[utility].piece_threads});
 }
 
 far_status far_engine_merge(far_submission *submission, const far_task *task)
 {
     const far_grid *grid = &task->params.grid;
     const int64_t rows = (int64_t)grid->batches * grid->heads * grid->queries;
-    return rows ? run(submission, FAR_MERGE, task, &(work){1, rows}) : FAR_OK;
+    const bool has_columns = task->params.views[FAR_SLOT_OUT].format.type || task->params.views[FAR_SLOT_O].format.type;
+    return rows ? run(submission, FAR_MERGE, task, &(work){1, rows, 0, has_columns ? FAR_ROW_THREADS : 1}) : FAR_OK;
 }
 
 void far_engine_prepare_merge(const far_submission *submission)
 {
     static const far_task nothing;
     far_submission rehearsal = {.context = submission->context, .call.prepare = true};
-    run(&rehearsal, FAR_MERGE, &nothing, &(work){0});
+    run(&rehearsal, FAR_MERGE, &nothing, &(work){.piece_threads = 1});
 }

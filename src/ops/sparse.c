@@ -52,12 +52,13 @@ static bool has_kind(const far_sparse *sparse, far_pattern_kind kind)
 static far_status add_given_lines(far_request *request, const far_sparse *sparse, far_sparse_task *task)
 {
     const far_lines *lines = &sparse->lines;
-    const int keys = request->task.params.grid.keys;
+    const int keys = request->task.params.grid.keys, queries = request->task.params.grid.queries;
+    const int64_t rows_end = keys - queries + far_round_up(queries, FAR_SPARSE_TILE);
     FAR_REQUIRE(has_kind(sparse, FAR_VERTICAL_SLASH), "lines are given, but no head is vertical-slash");
     FAR_TRY(add_given_list(request, "sparse.lines.columns", &lines->columns, 1, &task->given_columns));
     FAR_TRY(add_given_list(request, "sparse.lines.offsets", &lines->offsets, 1, &task->given_offsets));
     task->max_columns = (int)far_max(task->max_columns, far_min(lines->columns.shape[FAR_DIM], keys));
-    task->max_offsets = (int)far_max(task->max_offsets, far_min(lines->offsets.shape[FAR_DIM], keys));
+    task->max_offsets = (int)far_max(task->max_offsets, far_min(lines->offsets.shape[FAR_DIM], rows_end));
     return FAR_OK;
 }
 

@@ -27,6 +27,9 @@ for source in "$folder"/*.cl; do
                 /\.entry /,/^\)/ s/^\)/)\n.reqntid ${stem##*.}, 1, 1/" |
         "$sources" retarget >"$stem.ptx"
     report=$(ptxas -arch=sm_90a -v -o "$stem.cubin" "$stem.ptx" 2>&1) || { echo "$report" && exit 1; }
+    if (($(grep -oE '[0-9]+ bytes smem' <<<"$report" | cut -d' ' -f1) > 226 * 1024)); then
+        echo "$stem needs more local memory than the driver grants" && exit 1
+    fi
     echo "$(basename "${stem%.*}"): $(grep -oE '[0-9]+ bytes (stack frame|spill stores)' <<<"$report" | paste -sd,)"
     if grep -E 'Performance Loss|warning' <<<"$report"; then
         exit 1

@@ -1,120 +1,150 @@
-/* The consumers' loops. They follow the producer's orders, and know nothing of items or patterns but the mask. */
+/* The consumers' loops. They follow the walker's orders, and know nothing of items or patterns but the mask. */
 
 typedef struct {
     local ring *ring;
     uint index;
+    uint orders; /* received so far */
     uint q_lap;
 } consumer;
 
-INLINE local const order *order_at(const consumer *c, position at)
+INLINE order receive_order(consumer *c)
 {
-    return &c->ring->orders[at.lap][at.stage][c->index];
+    local order_slot *slot = &c->ring->orders[c->index][c->orders % RECORDS];
+    mbarrier_wait(&slot->posted, lap_of(c->orders++));
+    const uint4 words = *(local const uint4 *)&slot->order;
+    return (order){from_lane(words.x, 0), words.y, words.z, words.w};
 }
 
-/* Waits for a step's K and order, takes a new Q if it calls for one, and returns its flags. */
-INLINE int receive(consumer *c, tile *t, const job *j, position at)
+INLINE local record *step_of(const order *o) { return local_pointer(o->record); }
+INLINE local const visit *visit_of(const consumer *c, const order *o) { return &step_of(o)->visits[c->index]; }
+
+INLINE mask mask_for(const consumer *c, const job *j, const order *o)
 {
-    wait_until_full(&c->ring->k_handover[at.stage], at.lap);
-    const int flags = from_lane(order_at(c, at)->flags, 0);
-    if (flags & FIRST) {
-        const block b = order_at(c, at)->block;
-        take_queries(t, c->ring, c->index, &c->q_lap, j, &b);
-    }
-    return flags;
+    visit v = *visit_of(c, o);
+    v.segment.edge = o->flags & EDGE;
+    return mask_of(j, &v.block, &v.segment);
 }
 
-INLINE mask mask_at(const consumer *c, const job *j, position at, int flags)
+INLINE void begin_block(consumer *c, tile *t, const job *j, const order *o)
 {
-    const block b = order_at(c, at)->block;
-    segment s = order_at(c, at)->segment;
-    s.edge = flags & EDGE;
-    return mask_of(j, &b, &s);
+    const block b = visit_of(c, o)->block;
+    take_queries(t, c->ring, c->index, &c->q_lap, j, &b);
 }
 
-INLINE void hand_back_keys(const consumer *c, const job *j, position at, int flags)
+INLINE void begin_scores(const consumer *c, tile *t, const order *o)
 {
-    hand_back(&c->ring->k_handover[at.stage]);
-    hand_back_queries(c->ring, c->index, j, flags);
+    mbarrier_wait(&step_of(o)->k.full, o->lap);
+    start_scores(t, local_address(c->ring->q[c->index]) / 16, o->tiles);
+}
+
+/* After the product is complete. */
+INLINE void end_scores(const consumer *c, tile *t, const job *j, const order *o)
+{
+    pin_scores(t);
+    mbarrier_arrive_once(&step_of(o)->k.free);
+    hand_back_queries(c->ring, c->index, j, o->flags);
 }
 
 #if LOOP_ATTEND
 typedef struct {
-    position at, before;
-    int flags, flags_before;
-} progress;
+    order before, now, next;
+} orders;
 
 /* Starts this step's QK and the previous step's PV, and runs the softmax while the latter is in flight. That holds
- * across the end of a block too, so the tensor cores never wait for a block's first softmax.
+ * across the end of a block too, so the tensor cores never wait for a block's first softmax. PV cannot start until QK
+ * is nearly done, so the mask, which comes between the two, costs little; nor does reading the next order while QK
+ * ends.
  *
  * `scores` and `values` say which products there are. They must be constants: where a product might or might not be
- * in flight, the assembler gives up on overlapping. */
-INLINE bool multiply(consumer *c, tile *t, softmax *sm, const job *j, const progress *now, bool scores, bool values)
+ * in flight, the assembler gives up on overlapping. Returns whether o must be rescaled. */
+INLINE bool multiply(consumer *c, tile *t, softmax *sm, const job *j, orders *o, bool scores, bool values)
 {
-    local handover *v_handover = &c->ring->v_handover[now->before.stage];
     mask m;
     if (scores) {
-        start_scores(t, local_address(c->ring->q[c->index]), k_tile(c->ring, now->at));
-        m = mask_at(c, j, now->at, now->flags);
+        begin_scores(c, t, &o->now);
+        m = mask_for(c, j, &o->now);
     }
-    if (values || now->flags_before & LOADED)
-        wait_until_full(v_handover, now->before.lap);
-    if (values)
-        start_values(t, v_tile(c->ring, now->before), !(now->flags_before & FIRST));
-
-    if (scores && values)
-        wgmma_wait_all_but_last();
-    else if (scores)
-        wgmma_wait_all();
-    hand_back_keys(c, j, now->at, now->flags);
+    if (values) {
+        mbarrier_wait(&step_of(&o->before)->v.full, o->before.lap);
+        start_values(t, o->before.tiles + K_TILE_BYTES / 16, !(o->before.flags & FIRST));
+    }
 
     bool raised = false;
     if (scores) {
-        pin_scores(t);
+        o->next = receive_order(c);
+        if (values)
+            wgmma_wait_all_but_last();
+        else
+            wgmma_wait_all();
+        end_scores(c, t, j, &o->now);
         raised = softmax_update(t, sm, j, &m);
         pin_scores(t);
     }
-
     if (values) {
         wgmma_wait_all();
         pin_o(t);
+        if (!(o->before.flags & LAST))
+            mbarrier_arrive_once(&step_of(&o->before)->v.free);
     }
-    if (values || now->flags_before & LOADED)
-        hand_back(v_handover);
     if (scores)
         pack_weights(t, j);
     return raised;
 }
 
+/* Once its V is free, a step's record may be reused. */
+INLINE void end_block(const consumer *c, tile *t, softmax *sm, const job *j, const order *last)
+{
+    const block b = visit_of(c, last)->block;
+    sync_warp();
+    mbarrier_arrive_once(&step_of(last)->v.free);
+    tile_store(t, sm, c->ring, c->index, j, &b);
+}
+
+INLINE void follow_order(consumer *c, tile *t, softmax *sm, const job *j, orders *o)
+{
+    const int now = o->now.flags, before = o->before.flags;
+    softmax ended = *sm;
+    if (now & FIRST) {
+        begin_block(c, t, j, &o->now);
+        softmax_begin(sm);
+    }
+
+    bool raised = false;
+    if (now & before & VISIT)
+        raised = multiply(c, t, sm, j, o, true, true);
+    else if (now & VISIT)
+        raised = multiply(c, t, sm, j, o, true, false);
+    else if (before & VISIT)
+        multiply(c, t, sm, j, o, false, true);
+
+    if (before & LAST)
+        end_block(c, t, &ended, j, &o->before);
+    else if (raised)
+        rescale_o(t, sm->rescale);
+    if ((now & (VISIT | GOES_ON)) == GOES_ON)
+        o->next = receive_order(c);
+    o->before = o->now;
+    o->now = o->next;
+}
+
+INLINE bool is_mid_block(const order *o) { return (o->flags & (VISIT | FIRST | LAST)) == VISIT; }
+
 INLINE void consume(consumer *c, const job *j)
 {
     tile t;
     softmax sm;
-    progress now = {0};
+    orders o = {.now = receive_order(c)};
     do {
-        now.flags = receive(c, &t, j, now.at);
-        softmax ended = sm;
-        if (now.flags & FIRST)
-            softmax_begin(&sm);
+        follow_order(c, &t, &sm, j, &o);
 
-        bool raised;
-        if (now.flags & now.flags_before & VISIT)
-            raised = multiply(c, &t, &sm, j, &now, true, true);
-        else if (now.flags & VISIT)
-            raised = multiply(c, &t, &sm, j, &now, true, false);
-        else if (now.flags_before & VISIT)
-            raised = multiply(c, &t, &sm, j, &now, false, true);
-        else
-            raised = multiply(c, &t, &sm, j, &now, false, false);
-
-        if (now.flags_before & LAST) {
-            const block b = order_at(c, now.before)->block;
-            tile_store(&t, &ended, c->ring, c->index, j, &b);
-        } else if (raised) {
-            rescale_o(&t, sm.rescale);
-        }
-        now = (progress){.at = next_position(now.at), .before = now.at, .flags_before = now.flags};
-    } while (now.flags_before & LOADED);
-
+        /* Most steps are of one kind. Saying so gives them a loop without the other kinds' branches. */
+        if (is_mid_block(&o.before))
+            while (is_mid_block(&o.now)) {
+                o.before.flags = GOES_ON | VISIT;
+                o.now.flags = GOES_ON | VISIT | (o.now.flags & EDGE);
+                follow_order(c, &t, &sm, j, &o);
+            }
+    } while (o.before.flags & GOES_ON);
     finish_stores(j);
 }
 #else
@@ -125,27 +155,21 @@ INLINE void consume(consumer *c, const job *j)
     t.weights = c->ring->weights[c->index];
 #endif
     weights sums;
-    position at = {0};
-    for (int flags; (flags = receive(c, &t, j, at)) & LOADED; at = next_position(at)) {
-        if (!(flags & VISIT)) {
-            hand_back_keys(c, j, at, flags);
-            continue;
-        }
-        const block b = order_at(c, at)->block;
-        const segment s = order_at(c, at)->segment;
-        if (flags & FIRST)
+    for (order o = receive_order(c); o.flags & GOES_ON; o = receive_order(c)) {
+        if (o.flags & FIRST) {
+            begin_block(c, &t, j, &o);
             weights_begin(&sums);
-
-        start_scores(&t, local_address(c->ring->q[c->index]), k_tile(c->ring, at));
-        const mask m = mask_at(c, j, at, flags);
-        weights_fetch_totals(&sums, j, &b, &s);
+        }
+        begin_scores(c, &t, &o);
+        const visit v = *visit_of(c, &o);
+        const mask m = mask_for(c, j, &o);
+        weights_fetch_totals(&sums, j, &v.block, &v.segment);
         wgmma_wait_all();
-        pin_scores(&t);
-        hand_back_keys(c, j, at, flags);
+        end_scores(c, &t, j, &o);
 
-        weights_add(&t, &sums, &s, &m);
-        if (flags & LAST)
-            weights_store(&t, &sums, j, &b);
+        weights_add(&t, &sums, &v.segment, &m);
+        if (o.flags & LAST)
+            weights_store(&t, &sums, j, &v.block);
     }
 }
 #endif

@@ -1,5 +1,5 @@
-/* The hopper path's kernel: a persistent work-group on each multiprocessor. Its first warpgroup holds the producer,
- * and gives most of its registers to the others, which are the consumers. */
+/* The hopper path's kernel: a persistent work-group on each multiprocessor. Its first warpgroup holds the walker and
+ * the loaders, and gives most of its registers to the others, which are the consumers. */
 
 /* A multiprocessor has 512 registers for each thread of a warpgroup, handed out in eights. */
 #if BLOCKS == 2 && TILE_KEYS <= 64 && V_DIM <= 192 /* the sparse patterns' walks need more, and their tiles fewer */
@@ -22,14 +22,20 @@ KERNEL ENTRY(JOB_ARGUMENTS)
     DECLARE_JOB(j);
     const uint warp = from_lane(thread_id() / 32, 0), warpgroup = warp / 4;
     write_maps(&memory, &j, warp);
-    if (thread_id() == THREADS - 1)
+    if (warp == THREADS / 32 - 1)
         ring_init(&memory);
     named_wait(0, THREADS);
 
     if (warpgroup == 0) {
         PTX(SM_90A("setmaxnreg.dec.sync.aligned.u32 " QUOTE(PRODUCER_REGISTERS) ";")::: "memory");
         if (warp == 0)
-            produce(&memory, &j);
+            walk_items(&memory, &j);
+        else if (warp == 1)
+            load_queries(&memory, &j);
+        else if (warp == 2)
+            load_keys(&memory, &j, false);
+        else if (LOOP_ATTEND)
+            load_keys(&memory, &j, true);
     } else {
         PTX(SM_90A("setmaxnreg.inc.sync.aligned.u32 " QUOTE(CONSUMER_REGISTERS) ";")::: "memory");
         if (COPIES_OUT)

@@ -97,17 +97,49 @@ INLINE void copy_tile(uint tile_address, int panels, uint panel_bytes, uint rows
             : "memory");
 }
 
-INLINE void load_keys(uint tile_address, int panels, const job *j, int map, const block *b, const segment *s,
-                      local mbarrier *full)
+/* Waits for a step. Returns false if there are no more. */
+INLINE bool receive_load(local ring *r, uint step, load *l)
 {
-    if (lane_id() == 0)
-        copy_tile(tile_address, panels, KV_PANEL_BYTES, TILE_KEYS, tensor_map(j, map + (PATTERN_PICKS && s->picked)),
-                  (int3)(s->first, source_head(b, s), b->batch), full);
+    mbarrier_wait(&record_of(r, step)->posted, lap_of(step));
+    *l = record_of(r, step)->load;
+    return l->goes_on;
 }
 
-INLINE void load_queries(local ring *r, uint consumer, const job *j, const block *b)
+/* The loop of the warp that loads K, or V. */
+INLINE void load_keys(local ring *r, const job *j, bool values)
 {
-    copy_tile(local_address(r->q[consumer]), K_PANELS, Q_PANEL_BYTES, j->grid.pack * j->grid.block_tokens,
-              tensor_map(j, Q_MAP), (int3)((uint)b->head / j->q.group, b->token, b->batch),
-              &r->q_handover[consumer].full);
+    const int map = values ? V_MAP : K_MAP;
+    FOR_UNROLLED (picked, 1 + PATTERN_PICKS)
+        acquire_map(j, map + picked);
+
+    load l;
+    for (uint step = 0, stage = 0; receive_load(r, step, &l); step++, stage = next_stage(stage)) {
+        local record *own = record_of(r, step), *evicted = record_of(r, step - STAGES);
+        mbarrier_wait(values ? &evicted->v.free : &evicted->k.free, lap_of(step - STAGES));
+        if (lane_id() == 0)
+            copy_tile(local_address(r->kv[stage]) + (values ? K_TILE_BYTES : 0), values ? V_PANELS : K_PANELS,
+                      KV_PANEL_BYTES, TILE_KEYS, tensor_map(j, map + l.picked), (int3)(l.first, l.head, l.batch),
+                      values ? &own->v.full : &own->k.full);
+        sync_warp();
+        mbarrier_arrive_once(&record_of(r, step)->started);
+    }
+}
+
+/* The loop of the warp that loads Q. Lane c serves consumer c. */
+INLINE void load_queries(local ring *r, const job *j)
+{
+    acquire_map(j, Q_MAP);
+    const uint consumer = lane_id();
+    load l;
+    for (uint step = 0, blocks = 0; receive_load(r, step, &l); step++) {
+        if (COPIES_Q(j) && l.starting >> consumer & 1) {
+            const block b = record_of(r, step)->visits[consumer].block;
+            mbarrier_wait(&r->q_handovers[consumer].free, ++blocks % 2);
+            copy_tile(local_address(r->q[consumer]), K_PANELS, Q_PANEL_BYTES, j->grid.pack * j->grid.block_tokens,
+                      tensor_map(j, Q_MAP), (int3)((uint)b.head / j->q.group, b.token, b.batch),
+                      &r->q_handovers[consumer].full);
+        }
+        sync_warp();
+        mbarrier_arrive_once(&record_of(r, step)->started);
+    }
 }

@@ -7,6 +7,8 @@
 
 INLINE uint local_address(local const void *pointer) { return (uint)(ulong)pointer; }
 
+INLINE local void *local_pointer(uint address) { return (local void *)(ulong)address; }
+
 INLINE uint thread_id(void)
 {
     uint id;
@@ -72,6 +74,11 @@ typedef ulong mbarrier;
 INLINE void mbarrier_init(local mbarrier *b, uint arrivals)
 {
     PTX("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(local_address(b)), "r"(arrivals) : "memory");
+}
+
+INLINE void mbarrier_arrive(local mbarrier *b, uint count)
+{
+    PTX("mbarrier.arrive.shared::cta.b64 _, [%0], %1;" ::"r"(local_address(b)), "r"(count) : "memory");
 }
 
 /* The whole warp calls this, and arrives once. A branch here would hide from the assembler that the warp stays

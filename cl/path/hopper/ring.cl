@@ -1,5 +1,7 @@
-/* What the producer and the consumers share in local memory: a ring of STAGES tiles of K and of V, each block's Q, and
- * for every step, an order that tells each consumer what to do with the tiles. */
+/* What the warps of a work-group share in local memory.
+ *
+ * The walker turns the pattern into steps, each of which is one tile of K and V. It posts every step to the loaders,
+ * which fill a ring of STAGES tiles, and to those consumers that visit it. A consumer never hears of the others. */
 
 /* A tile is kept as panels of 64 columns. Within a row, 16-byte piece i lies at i ^ (row % 8), which avoids bank
  * conflicts and is a layout that both TMA and wgmma know. */
@@ -16,24 +18,58 @@ INLINE uint swizzled(uint row, uint column, uint panel_bytes)
     return column / PANEL_COLUMNS * panel_bytes + row * PANEL_ROW_BYTES + (byte ^ row % 8 * 16);
 }
 
+/* Steps have records and barriers for much longer than they have tiles. A barrier's phases are told apart only by their
+ * parity, so it must have finished with one step before anyone can wait on it for the next: the walker stays within
+ * LEAD steps of the loaders, they within STAGES of the consumers, and three records are spare for the orders. A
+ * short lead also draws items late, which balances the load. */
+#define RECORDS (STAGES == 2 ? 8 : 16)
+#define LEAD (STAGES + 1)
+#if LEAD + STAGES + 3 > RECORDS
+#error "too many stages"
+#endif
+
 enum {
-    LOADED = 1, /* set in all orders but the last, after which there is nothing */
-    VISIT = 2,  /* the tiles are a segment of this consumer's block; otherwise it only hands them back */
-    FIRST = 4,  /* of the block's segments */
+    GOES_ON = 1, /* set in all orders but the last */
+    VISIT = 2,   /* without it there is no step: the consumer only finishes its previous one, and frees that V */
+    FIRST = 4,   /* of the block's segments */
     LAST = 8,
     EDGE = 16, /* the segment's, here so that one read serves all branches */
 };
 
+/* What a consumer is to do next. The walker works out the addresses, as it has time to spare and the consumers none. */
 typedef struct __attribute__((aligned(16))) {
-    block block;
-    segment segment;
     int flags;
+    uint record, lap; /* of the step: the address of its record, and the parity of that record's barriers */
+    uint tiles;       /* the address of its K, followed by its V, in the 16-byte units of wgmma */
 } order;
 
-/* `full` passes a buffer to the consumers, and `free` passes it back. */
+typedef struct {
+    order order;
+    mbarrier posted;
+} order_slot;
+
+typedef struct {
+    block block;
+    segment segment;
+} visit;
+
+typedef struct __attribute__((aligned(16))) {
+    int first, head, batch;
+    uchar goes_on, picked;
+    ushort starting; /* a bit for each consumer whose block starts here */
+} load;
+
+/* `full` passes a tile to the consumers, and `free` passes it back. */
 typedef struct {
     mbarrier full, free;
 } handover;
+
+typedef struct {
+    visit visits[BLOCKS];
+    load load;
+    mbarrier posted, started; /* to the loaders, and by them */
+    handover k, v;
+} record;
 
 typedef struct {
     uchar q[BLOCKS][K_PANELS * Q_PANEL_BYTES];
@@ -44,44 +80,39 @@ typedef struct {
 #if SUMS_DIAGONALS
     weights_row weights[BLOCKS][BLOCK_ROWS];
 #endif
-    handover q_handover[BLOCKS], k_handover[STAGES], v_handover[STAGES];
-
-    /* Orders arrive with K. Two laps of them are kept, so one stays valid during the step after its own. */
-    order orders[2][STAGES][BLOCKS];
+    record records[RECORDS];
+    order_slot orders[BLOCKS][RECORDS]; /* each consumer counts its own */
+    handover q_handovers[BLOCKS];
 } ring;
 
-typedef struct {
-    uint stage, lap;
-} position;
+INLINE local record *record_of(local ring *r, uint step) { return &r->records[step % RECORDS]; }
 
-INLINE position next_position(position at)
-{
-    return at.stage == STAGES - 1 ? (position){0, at.lap ^ 1} : (position){at.stage + 1, at.lap};
-}
+/* The parity to wait for. It is odd for the RECORDS steps before the first, so those waits pass at once. */
+INLINE uint lap_of(uint step) { return step / RECORDS % 2; }
 
-INLINE uint k_tile(local ring *r, position at) { return local_address(r->kv[at.stage]); }
-INLINE uint v_tile(local ring *r, position at) { return k_tile(r, at) + K_PANELS * KV_PANEL_BYTES; }
+INLINE uint next_stage(uint stage) { return stage == STAGES - 1 ? 0 : stage + 1; }
+
+enum { WARPS = WARPGROUP / 32, LOADERS = LOOP_ATTEND ? 3 : 2, K_TILE_BYTES = K_PANELS * KV_PANEL_BYTES };
 
 INLINE void handover_init(local handover *h, uint consumers)
 {
     mbarrier_init(&h->full, 1);
-    mbarrier_init(&h->free, consumers * WARPGROUP / 32);
+    mbarrier_init(&h->free, consumers * WARPS);
 }
 
+/* A whole warp calls this. */
 INLINE void ring_init(local ring *r)
 {
-    FOR_UNROLLED (consumer, BLOCKS)
-        handover_init(&r->q_handover[consumer], 1);
-    FOR_UNROLLED (stage, STAGES) {
-        handover_init(&r->k_handover[stage], BLOCKS);
-        handover_init(&r->v_handover[stage], BLOCKS);
+    const uint n = lane_id();
+    if (n < RECORDS) {
+        mbarrier_init(&r->records[n].posted, 1);
+        mbarrier_init(&r->records[n].started, LOADERS);
+        handover_init(&r->records[n].k, BLOCKS);
+        handover_init(&r->records[n].v, BLOCKS);
+        FOR_UNROLLED (consumer, BLOCKS)
+            mbarrier_init(&r->orders[consumer][n].posted, 1);
     }
+    if (n < BLOCKS)
+        handover_init(&r->q_handovers[n], 1);
     fence_async_proxy();
 }
-
-INLINE void wait_until_free(local handover *h, uint lap) { mbarrier_wait(&h->free, lap ^ 1); }
-
-INLINE void wait_until_full(local handover *h, uint lap) { mbarrier_wait(&h->full, lap); }
-
-/* Each consumer warp calls this once it has finished with a buffer. */
-INLINE void hand_back(local handover *h) { mbarrier_arrive_once(&h->free); }

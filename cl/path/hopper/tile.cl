@@ -57,7 +57,7 @@ INLINE void take_queries(tile *t, local ring *r, uint consumer, uint *q_lap, con
     FOR_ROWS (row)
         t->scale[row] = j->scale;
     if (COPIES_Q(j))
-        mbarrier_wait(&r->q_handover[consumer].full, *q_lap);
+        mbarrier_wait(&r->q_handovers[consumer].full, *q_lap);
     else
         convert_queries(t, r->q[consumer], consumer, j, b);
     *q_lap ^= 1;
@@ -77,7 +77,7 @@ INLINE void take_queries(tile *t, local ring *r, uint consumer, uint *q_lap, con
 INLINE void hand_back_queries(local ring *r, uint consumer, const job *j, int flags)
 {
     if (COPIES_Q(j) && flags & (Q_IN_REGISTERS ? FIRST : LAST))
-        hand_back(&r->q_handover[consumer]);
+        mbarrier_arrive_once(&r->q_handovers[consumer].free);
 }
 
 INLINE void start_scores(tile *t, uint q, uint k)
