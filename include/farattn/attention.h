@@ -20,6 +20,10 @@ typedef struct far_attention {
 
     far_optional_real scale; /* default 1 / sqrt(dim) */
 
+    /* Optional, added to the scaled scores: [batch, heads, queries, keys], where any axis may be 1. -inf hides a key.
+     */
+    far_tensor bias;
+
     /* Query i stands at position i + q_offset, and its distance to key j is i + q_offset - j. The offset may be
      * negative. Its default, keys - queries, lines up the last query with the last key. */
     far_optional_int q_offset;
@@ -41,6 +45,9 @@ typedef struct far_attention {
     /* Optional: a pattern for each head, from sparse.h. It implies `causal`, and excludes the other options above but
      * `scale`. A stage may have one, unless its key scores are wanted. */
     const struct far_sparse *sparse;
+
+    /* Optional, from rope.h, and not with `sparse`. Again a stage may have it, unless its key scores are wanted. */
+    const struct far_rerope *rerope;
 } far_attention;
 
 FAR_API far_status far_attend(far_context *context, const far_attention *attention, const far_call *call);

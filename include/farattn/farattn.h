@@ -6,6 +6,7 @@
 #include <farattn/base.h>
 #include <farattn/context.h>
 #include <farattn/device.h>
+#include <farattn/rope.h>
 #include <farattn/sparse.h>
 #include <farattn/stages.h>
 #include <farattn/tensor.h>
