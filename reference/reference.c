@@ -2,12 +2,16 @@
 
 #include <math.h>
 
+int64_t reference_offset(const far_attention *attention)
+{
+    const far_attention *a = attention;
+    return REFERENCE_GIVEN(a->q_offset) ? a->q_offset.value : a->k.shape[FAR_TOKENS] - a->q.shape[FAR_TOKENS];
+}
+
 bool reference_sees(const far_attention *attention, int64_t query, int64_t key)
 {
     const far_attention *a = attention;
-    const int64_t offset =
-        REFERENCE_GIVEN(a->q_offset) ? a->q_offset.value : a->k.shape[FAR_TOKENS] - a->q.shape[FAR_TOKENS];
-    const int64_t distance = query + offset - key;
+    const int64_t distance = query + reference_offset(a) - key;
     const bool sink = key < a->sinks;
 
     if (a->causal && distance < 0)
@@ -21,19 +25,33 @@ bool reference_sees(const far_attention *attention, int64_t query, int64_t key)
     return a->complement ? distance >= a->window.value : distance >= 0 && (distance < a->window.value || sink);
 }
 
+static double bias_of(const reference_stage *stage, int64_t key)
+{
+    return stage->bias ? stage->bias[stage->attention->bias.shape[FAR_DIM] == 1 ? 0 : key] : 0;
+}
+
 static bool stage_sees(const reference_stage *stage, int64_t query, int64_t key)
 {
+    if (bias_of(stage, key) == -HUGE_VAL)
+        return false;
     return stage->seen ? stage->seen[key] : reference_sees(stage->attention, query, key);
+}
+
+double reference_dot(const float *a, const float *b, int64_t dim)
+{
+    double dot = 0;
+    for (int64_t d = 0; d < dim; d++)
+        dot += (double)a[d] * (double)b[d];
+    return dot;
 }
 
 double reference_logit(const reference_stage *stage, int64_t key)
 {
     const far_attention *a = stage->attention;
     const int64_t dim = a->q.shape[FAR_DIM];
-    double dot = 0;
-    for (int64_t d = 0; d < dim; d++)
-        dot += (double)stage->query[d] * (double)stage->keys[key * dim + d];
-    return dot * (REFERENCE_GIVEN(a->scale) ? a->scale.value : 1 / sqrt((double)dim));
+    const double dot = a->rerope ? reference_rerope_product(a, &stage->rerope, stage->query, stage->keys, key)
+                                 : reference_dot(stage->query, stage->keys + key * dim, dim);
+    return dot * (REFERENCE_GIVEN(a->scale) ? a->scale.value : 1 / sqrt((double)dim)) + bias_of(stage, key);
 }
 
 reference_row reference_attend(const reference_stage *stages, int stage_count, int64_t query)

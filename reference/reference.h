@@ -3,7 +3,7 @@
 #ifndef REFERENCE_H
 #define REFERENCE_H
 
-#include <farattn/attention.h>
+#include "rope.h"
 
 #define REFERENCE_GIVEN(option) ((option).set || (option).value != 0)
 
@@ -14,6 +14,8 @@ typedef struct reference_stage {
     const float *keys;              /* [keys, dim] of the query's KV head */
     const float *values;            /* [keys, v_dim] */
     const bool *seen;               /* optional, [keys]: the keys that the query sees, in place of the options */
+    const float *bias;              /* optional: the query's row of the attention's bias, [keys or 1] */
+    reference_rerope rerope;        /* read if the attention has ReRoPE */
 } reference_stage;
 
 typedef struct reference_row {
@@ -23,8 +25,12 @@ typedef struct reference_row {
     double magnitude; /* sqrt(|out|^2 + sum P^2 |v|^2): unlike |out|, it does not vanish when values cancel */
 } reference_row;
 
+/* q_offset, or its default. */
+int64_t reference_offset(const far_attention *attention);
+
 bool reference_sees(const far_attention *attention, int64_t query, int64_t key);
 
+double reference_dot(const float *a, const float *b, int64_t dim);
 double reference_logit(const reference_stage *stage, int64_t key);
 
 /* One softmax over all the stages, for the query with this index. */
