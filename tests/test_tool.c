@@ -7,6 +7,9 @@
 
 enum { QUERIES = 5, KEYS = 9, ROWS = BATCH * HEADS * QUERIES };
 
+static const far_rerope rerope = {.window = 3, .rope.base = 50},
+                        leaky_rerope = {.window = 2, .leak = 4, .log_n_length = 3};
+
 static const struct result_case {
     const char *arguments, *saved, *written;
     far_type computed;
@@ -22,6 +25,8 @@ static const struct result_case {
      FAR_F16,
      {.window_left = FAR_SET(0), .window_right = FAR_SET(2)}},
     {"--streaming 2,3 --dtype bf16", "<f2", "<f4", FAR_BF16, {.sinks = 2, .window = FAR_SET(3)}},
+    {"--causal --rerope 3 --rope-base 50", "<f4", "<f4", FAR_F32, {.causal = true, .rerope = &rerope}},
+    {"--rerope 2 --leak 4 --log-n 3", "<f4", "<f4", FAR_F32, {.rerope = &leaky_rerope}},
 };
 
 START_TEST(run_gives_the_reference_result)
@@ -35,10 +40,11 @@ START_TEST(run_gives_the_reference_result)
     call.q = call.out = (far_tensor){.type = row->computed, .shape = {BATCH, HEADS, QUERIES, DIM}};
     call.k = call.v = (far_tensor){.type = row->computed, .shape = {BATCH, KV_HEADS, KEYS, DIM}};
     const size_t per_head = (size_t)KEYS * DIM;
+    const reference_rope rope = reference_rope_of(call.rerope ? &call.rerope->rope : &(far_rope){0}, DIM);
     for (size_t i = 0; i < ROWS; i++) {
         const size_t head = i / QUERIES / (HEADS / KV_HEADS) * per_head;
         const reference_stage stage = {&call, values_from('q', i * DIM, DIM), values_from('k', head, per_head),
-                                       values_from('v', head, per_head)};
+                                       values_from('v', head, per_head), .rerope = {&rope, (int64_t)(i % QUERIES)}};
         const reference_row expected = reference_attend(&stage, 1, (int64_t)(i % QUERIES));
         ck_assert_double_le(reference_error(&expected, out + i * DIM), reference_bound(&call));
         ck_assert(lse[i] == expected.lse || fabs(lse[i] - expected.lse) <= reference_bound(&call));
@@ -140,6 +146,12 @@ static const struct bad_command {
     {RUN "--streaming 4", "N_INIT,N_LOCAL"},
     {RUN "--streaming 4,8 --window-left 3", "both set the window"},
     {RUN "--causal --window-right 3", "--causal hides"},
+    {RUN "--rerope 0", "at least 1"},
+    {RUN "--rerope 4 --leak 0", "must be positive"},
+    {RUN "--rerope 4 --log-n 1", "at least 2"},
+    {RUN "--rope-base 500000", "need --rerope"},
+    {RUN "--rerope 4 --block-sparse 2", "give one of them"},
+    {"bench rerope-16k --rerope 512", "not both"},
     {RUN "--dtype f64", "f32, f16, bf16"},
     {RUN "--path fastest", "generic"},
     {RUN "--device 999", "no index"},
@@ -198,6 +210,15 @@ START_TEST(bench_reports_speed_per_attended_pair)
 }
 END_TEST
 
+START_TEST(report_compares_rerope_with_itself)
+{
+    save_inputs(plain, QUERIES, KEYS);
+    const process ended = tool_on_device(RUN "--causal --rerope 3 --report");
+    expect_success(ended);
+    expect_contains(ended.output, "1.0000   1.0000  causal, ReRoPE 3");
+}
+END_TEST
+
 START_TEST(commands_explain_themselves)
 {
     const char *const expected[][2] = {
@@ -228,5 +249,6 @@ SUITE("tool")
     add_test(suite, failures_at_run_time_end_in_status_1);
     add_test(suite, outputs_may_be_links_or_devices);
     add_test(suite, bench_reports_speed_per_attended_pair);
+    add_test(suite, report_compares_rerope_with_itself);
     add_test(suite, commands_explain_themselves);
 }

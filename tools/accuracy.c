@@ -67,16 +67,22 @@ static outcome load_row(const head_sample *self, int64_t row, float *query)
     return download(self, &a->q, row, 1, query);
 }
 
+static reference_rope rope_of(const far_attention *a)
+{
+    return reference_rope_of(a->rerope ? &a->rerope->rope : &(far_rope){0}, a->q.shape[FAR_DIM]);
+}
+
 static outcome check_rows(const head_sample *self, double *worst)
 {
     const far_attention *a = &self->work->attention;
     float query[FAR_MAX_DIM], got[FAR_MAX_DIM];
-    const reference_stage stage = {a, query, self->keys, self->values, self->seen};
+    const reference_rope rope = rope_of(a);
     const int64_t samples = smaller(SAMPLED_ROWS, a->q.shape[FAR_TOKENS]);
     for (int64_t i = 0; i < samples; i++) {
         const int64_t row = spread(i, samples, a->q.shape[FAR_TOKENS]);
         TRY(load_row(self, row, query));
         TRY(download(self, &a->out, row, 1, got));
+        const reference_stage stage = {a, query, self->keys, self->values, self->seen, .rerope = {&rope, row}};
         const reference_row expected = reference_attend(&stage, 1, row);
         *worst = fmax(*worst, reference_error(&expected, got));
     }
@@ -143,5 +149,32 @@ outcome sampled_error(const job *work, const survey *attended, const runner *on,
     *worst = 0;
     for (int64_t i = 0; i < samples; i++)
         TRY(check_head((head_sample){work, attended, on->context, spread(i, samples, attended->heads)}, worst));
+    return DONE;
+}
+
+static outcome check_rotated_row(const head_sample *self, int64_t row, double *worst)
+{
+    const far_attention *a = &self->work->attention;
+    float unrotated[FAR_MAX_DIM], got[FAR_MAX_DIM];
+    TRY(download(self, &a->q, row, 1, unrotated));
+    TRY(download(self, &a->out, row, 1, got));
+
+    const reference_rope rope = rope_of(a);
+    reference_row expected = {rope.dim, .magnitude = sqrt(reference_dot(unrotated, unrotated, rope.dim))};
+    reference_rotate(&rope, (double)row, false, unrotated, expected.out);
+    *worst = fmax(*worst, reference_error(&expected, got));
+    return DONE;
+}
+
+outcome sampled_rotation_error(const job *work, const runner *on, double *worst)
+{
+    const int64_t *shape = work->attention.q.shape;
+    *worst = 0;
+    for (int64_t i = 0; i < SAMPLED_HEADS; i++) {
+        const head_sample head = {work, NULL, on->context,
+                                  spread(i, SAMPLED_HEADS, shape[FAR_BATCH] * shape[FAR_HEADS])};
+        for (int64_t row = 0; row < SAMPLED_ROWS; row++)
+            TRY(check_rotated_row(&head, spread(row, SAMPLED_ROWS, shape[FAR_TOKENS]), worst));
+    }
     return DONE;
 }

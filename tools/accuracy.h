@@ -9,4 +9,7 @@
  * those rows attend to leaves the device. */
 outcome sampled_error(const job *work, const survey *attended, const runner *on, double *worst);
 
+/* The same for a job that only rotates. */
+outcome sampled_rotation_error(const job *work, const runner *on, double *worst);
+
 #endif

@@ -2,6 +2,7 @@
 #include "catalogue.h"
 #include "commands.h"
 #include "random_inputs.h"
+#include "rerope_options.h"
 
 #include <getopt.h>
 #include <inttypes.h>
@@ -17,6 +18,7 @@ typedef struct bench {
     far_optional_int seed;
     bool is_custom;
     workload custom;
+    far_rerope rerope;
     sparse_settings sparse;
     char **names; /* ends with NULL */
     runner on;
@@ -172,6 +174,7 @@ static outcome bench_main(int argc, char **argv)
         {"Options", bench_options, &self},
         {"Your own shape", shape_options, &self.custom, &self.is_custom},
         {"Its pattern", attention_options, &self.custom.options, &self.is_custom},
+        {"Its ReRoPE", rerope_options, &self.rerope, &self.is_custom},
         {"Or its sparse pattern, which implies --causal", sparse_options, &self.sparse, &self.sparse.given},
         {"Device", runner_options, &self.on.settings},
         {0},
@@ -187,6 +190,7 @@ static outcome bench_main(int argc, char **argv)
     self.names = argv + optind;
     fill_default_shape(&self.custom.shape);
     TRY(check_request(&self));
+    TRY(rerope_options_apply(&self.rerope, &self.sparse, &self.custom.options));
 
     const outcome result = run_workloads(&self);
     sparse_settings_free(&self.sparse);

@@ -23,6 +23,7 @@ static const far_pattern llama_heads[] = {
 
 static const far_sparse llama_layer = {llama_heads, COUNT_OF(llama_heads)};
 static const far_sparse best_blocks = {&(const far_pattern){FAR_BLOCK_SPARSE, .blocks = 100}, 1};
+static const far_rerope rerope_2k = {.window = 2048};
 
 /* A sparse workload's seed gives a share near the one at which MInference was timed; compare.py lists those. */
 const workload catalogue[] = {
@@ -36,10 +37,13 @@ const workload catalogue[] = {
     {"causal-16k-d256",  {1,   16,   16, 16384,   16384,  256}, FAR_F16,  {.causal = true}},
     {"streaming-128k",   {1,   32,   32, 131072,  131072, 128}, FAR_F16,  {.sinks = 128, .window = FAR_SET(3968)}},
     {"scores-16k",       {1,   32,   32, 16384,   16384,  128}, FAR_F16,  {.window = FAR_SET(4096)}, WITH_SCORES},
+    {"rerope-16k",       {1,   32,   32, 16384,   16384,  128}, FAR_F16,  {.causal = true, .rerope = &rerope_2k}},
+    {"rotate-16k",       {1,   32,   32, 16384,   0,      128}, FAR_F16,  .method = ROTATION},
     {"generic-4k",       {1,   32,   32, 4096,    4096,   128}, FAR_F16,  .path = FAR_PATH_GENERIC},
     {"decode-8k",        {1,   32,   8,  1,       8192,   128}, FAR_F16},
     {"decode-128k",      {1,   32,   8,  1,       131072, 128}, FAR_F16},
     {"decode-b32",       {32,  32,   8,  1,       8192,   128}, FAR_F16},
+    {"rerope-decode-128k", {1, 32,   8,  1,       131072, 128}, FAR_F16,  {.rerope = &rerope_2k}},
     {"cpu-f32",          {1,   8,    8,  4096,    4096,   128}, FAR_F32,  {.causal = true}},
     {"cpu-f16",          {1,   8,    8,  4096,    4096,   128}, FAR_F16,  {.causal = true}},
     {"cpu-bf16",         {1,   8,    8,  4096,    4096,   128}, FAR_BF16, {.causal = true}},
@@ -66,7 +70,9 @@ const workload *catalogue_find(const char *name)
 static void print_pattern(const workload *entry)
 {
     const line_recipe *lines = &entry->lines;
-    if (entry->options.sparse && entry->options.sparse->pattern_count > 1)
+    if (entry->method == ROTATION)
+        fputs("rotation alone", stdout);
+    else if (entry->options.sparse && entry->options.sparse->pattern_count > 1)
         fputs("a pattern for each head", stdout);
     else
         print_head_pattern(&entry->options, 0);
@@ -83,11 +89,11 @@ static void print_pattern(const workload *entry)
 
 void catalogue_print(void)
 {
-    printf("%-18s%-5s%6s%7s%10s%9s%9s%5s  %s\n", "workload", "type", "batch", "heads", "kv heads", "queries", "keys",
+    printf("%-20s%-5s%6s%7s%10s%9s%9s%5s  %s\n", "workload", "type", "batch", "heads", "kv heads", "queries", "keys",
            "dim", "pattern");
     for (const workload *entry = catalogue; entry->name; entry++) {
         const workload_shape *s = &entry->shape;
-        printf("%-18s%-5s%6" PRId64 "%7" PRId64 "%10" PRId64 "%9" PRId64 "%9" PRId64 "%5" PRId64 "  ", entry->name,
+        printf("%-20s%-5s%6" PRId64 "%7" PRId64 "%10" PRId64 "%9" PRId64 "%9" PRId64 "%5" PRId64 "  ", entry->name,
                far_type_name(entry->type), s->batch, s->heads, s->kv_heads, s->queries, s->keys, s->dim);
         print_pattern(entry);
         putchar('\n');

@@ -10,6 +10,7 @@ against a quoted time of MInference, which is not measured here.
 examples:
   tools/compare.py --peers-module peers.py causal-16k full-16k --peer cudnn
   tools/compare.py --torch-python venv-a/bin/python --torch-python venv-b/bin/python cpu-f32
+  tools/compare.py --peers-module peers.py causal-16k rerope-16k
   tools/compare.py vs-local patterns-128k --seed 1
 """
 
@@ -56,6 +57,9 @@ MINFERENCE_ON_H100 = {
     "patterns-1m": Quote(924, 0.031),
 }
 SHARE_TOLERANCE = 0.1
+
+# For a workload that adds something to a plainer one of ours, the quotient of their times is what the addition costs.
+PLAIN_COUNTERPARTS = {"rerope-16k": "causal-16k", "rerope-decode-128k": "decode-128k"}
 
 
 def output_of(*command: str | Path) -> str:
@@ -133,7 +137,7 @@ def time_ours(options: argparse.Namespace, workload: str) -> Result:
 
 
 def print_row(workload: str, label: str, peer: str, ours: float, theirs: float, note: str = "") -> None:
-    print(f"{workload:18}{label:8}{peer:14}{theirs:11.4f}{ours:11.4f}{theirs / ours:8.3f}  {note}".rstrip(), flush=True)
+    print(f"{workload:20}{label:8}{peer:14}{theirs:11.4f}{ours:11.4f}{theirs / ours:8.3f}  {note}".rstrip(), flush=True)
 
 
 def print_quoted(workload: str, ours: Result, where: str) -> None:
@@ -151,7 +155,8 @@ def print_quoted(workload: str, ours: Result, where: str) -> None:
         print_row(workload, "median", "minference", ours.ms, quote.ms * scale, note)
 
 
-def compare(options: argparse.Namespace, workload: str, time_peers: Callable[[str], Timings]) -> None:
+def compare(options: argparse.Namespace, workload: str, time_peers: Callable[[str], Timings]) -> float:
+    """Returns our median time."""
     ours: list[float] = []
     theirs: dict[str, list[float]] = defaultdict(list)
     for number in range(1, options.rounds + 1):
@@ -167,6 +172,13 @@ def compare(options: argparse.Namespace, workload: str, time_peers: Callable[[st
         print_row(workload, "median", "none chosen", statistics.median(ours), float("nan"), where)
     for peer, times in theirs.items():
         print_row(workload, "median", peer, statistics.median(ours), statistics.median(times), where)
+    return statistics.median(ours)
+
+
+def print_costs(our_ms: dict[str, float]) -> None:
+    for workload, plain in PLAIN_COUNTERPARTS.items():
+        if workload in our_ms and plain in our_ms:
+            print(f"{workload} takes {our_ms[workload] / our_ms[plain]:.3f} times our own {plain}")
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -205,18 +217,20 @@ def main() -> None:
             return iter(())
         return cuda.time(name) if cuda and not is_cpu(name) else cpu.time(name, listings[name], options.dtype)
 
-    comparable = [name for name in listings if has_peer(name) or name in MINFERENCE_ON_H100]
+    comparable = [name for name in listings if has_peer(name) or name in MINFERENCE_ON_H100.keys() | PLAIN_COUNTERPARTS]
     if unknown := [name for name in options.workloads if name not in comparable]:
         sys.exit(f"compare.py: cannot compare {', '.join(unknown)}; these options allow {', '.join(comparable)}")
 
-    print(f"{'workload':18}{'round':8}{'peer':14}{'peer ms':>11}{'our ms':>11}{'ratio':>8}", flush=True)
+    print(f"{'workload':20}{'round':8}{'peer':14}{'peer ms':>11}{'our ms':>11}{'ratio':>8}", flush=True)
     failed = False
+    our_ms = {}
     for workload in options.workloads or comparable:
         try:
-            compare(options, workload, time_peers)
+            our_ms[workload] = compare(options, workload, time_peers)
         except RuntimeError as error:  # PyTorch's kind too; the other workloads still get their turn
             print(f"compare.py: {workload}: {error}", file=sys.stderr, flush=True)
             failed = True
+    print_costs(our_ms)
     sys.exit(1 if failed else 0)
 
 

@@ -10,6 +10,7 @@ static const far_pattern mixed_heads[] = {
     {FAR_DENSE},
 };
 static const far_sparse vertical_slash = {&mixed_heads[0], 1}, block_sparse = {&mixed_heads[1], 1};
+static const far_rerope rerope = {.window = 200}, leaky_rerope = {.window = 200, .leak = 16, .log_n_length = 512};
 static const far_sparse mixed = {mixed_heads, COUNT_OF(mixed_heads)};
 
 /* One type and head dim throughout, since compiling kernels takes longer than running them. The lengths end inside a
@@ -23,6 +24,9 @@ static const workload algorithms[] = {
     {"streaming",      {1,   4,    4, 2000,   2000, 64}, FAR_F16, {.sinks = 4, .window = FAR_SET(252)}},
     {"merged-stages",  {1,   4,    4, 1000,   1000, 64}, FAR_F16, {.causal = true}, MERGED_STAGES},
     {"key-scores",     {1,   4,    4, 1000,   1000, 64}, FAR_F16, {.window = FAR_SET(256)}, WITH_SCORES},
+    {"rotation",       {1,   4,    4, 1000,   0,    64}, FAR_F16, .method = ROTATION},
+    {"rerope",         {1,   4,    2, 1000,   1000, 64}, FAR_F16, {.causal = true, .rerope = &rerope}},
+    {"leaky-rerope",   {1,   4,    2, 1000,   1000, 64}, FAR_F16, {.causal = true, .rerope = &leaky_rerope}},
     {"vertical-slash", {1,   4,    2, 2000,   2000, 64}, FAR_F16, {.sparse = &vertical_slash}, .structured = true},
     {"given-lines",    {1,   4,    2, 2000,   2000, 64}, FAR_F16, {.sparse = &given_lines}, .lines = {50, 100, .clustered = true}},
     {"block-sparse",   {1,   4,    2, 2000,   2000, 64}, FAR_F16, {.sparse = &block_sparse}, .structured = true},

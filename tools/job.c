@@ -22,6 +22,11 @@ static far_tensor per_query_head(const far_attention *a, far_type type, int64_t 
     return (far_tensor){.type = type, .shape = {a->q.shape[FAR_BATCH], a->q.shape[FAR_HEADS], tokens, dim}};
 }
 
+size_t packed_bytes(const far_tensor *tensor)
+{
+    return (size_t)far_tensor_elements(tensor) * far_type_size(tensor->type);
+}
+
 job job_describe(job_method method, const far_attention *attention, bool with_lse)
 {
     const int64_t queries = attention->q.shape[FAR_TOKENS], v_dim = attention->v.shape[FAR_DIM];
@@ -34,7 +39,7 @@ job job_describe(job_method method, const far_attention *attention, bool with_ls
         self.sparse = *attention->sparse;
     if (with_lse)
         self.attention.lse = per_row;
-    if (method != ONE_CALL)
+    if (method == WITH_SCORES || method == MERGED_STAGES)
         self.states[0] = state;
     if (method == MERGED_STAGES)
         self.states[1] = state;
@@ -102,9 +107,20 @@ static outcome enqueue_merged_stages(job *self, far_context *context)
     return from_library(far_stages_finish(context, &self->states[0], &whole->out, NULL, NULL));
 }
 
-outcome job_enqueue(job *self, const runner *on)
+static outcome enqueue_rotation(job *self, far_context *context)
 {
+    const far_rotation rotation = {self->attention.q, self->attention.out};
+    return from_library(far_rotate(context, &rotation, &(far_call){.report = &self->report}));
+}
+
+outcome job_enqueue(job *self, runner *on)
+{
+    const far_attention *a = &self->attention;
     switch (self->method) {
+    case ROTATION:
+        return enqueue_rotation(self, on->context);
+    case BUFFER_COPY:
+        return runner_copy(on, a->out.buffer, a->q.buffer, packed_bytes(&a->q));
     case WITH_SCORES:
         return enqueue_with_scores(self, on->context);
     case MERGED_STAGES:
@@ -112,5 +128,5 @@ outcome job_enqueue(job *self, const runner *on)
     case ONE_CALL:
         break;
     }
-    return from_library(far_attend(on->context, &self->attention, &(far_call){.report = &self->report}));
+    return from_library(far_attend(on->context, a, &(far_call){.report = &self->report}));
 }

@@ -4,6 +4,7 @@
 
 #include "runner.h"
 
+#include <farattn/rope.h>
 #include <farattn/sparse.h>
 #include <farattn/stages.h>
 
@@ -11,6 +12,8 @@ typedef enum job_method {
     ONE_CALL,      /* far_attend() */
     WITH_SCORES,   /* one stage of a window, then its key scores */
     MERGED_STAGES, /* causal attention as a window and its complement, in two states that are merged */
+    ROTATION,      /* far_rotate() from Q to the output; there are no keys */
+    BUFFER_COPY,   /* OpenCL's own copy from Q to the output, which is the yardstick of a rotation */
 } job_method;
 
 /* Tensors are described first, by type and shape, so that a job can be sized before it is allocated. */
@@ -27,6 +30,8 @@ typedef struct job_size {
     double bytes, largest_buffer;
 } job_size;
 
+size_t packed_bytes(const far_tensor *tensor);
+
 /* Describes the output, of Q's type, and whatever else the method needs beside the attention's Q, K and V. */
 job job_describe(job_method method, const far_attention *attention, bool with_lse);
 
@@ -36,6 +41,6 @@ job_size job_measure_size(job described);
 outcome job_allocate(job *self, const runner *on);
 void job_free(job *self);
 
-outcome job_enqueue(job *self, const runner *on);
+outcome job_enqueue(job *self, runner *on);
 
 #endif

@@ -19,29 +19,45 @@ static void add_rates(measurement *self, const survey *attended)
     const double key_bytes = k_dim * (double)far_type_size(a->k.type) + v_dim * (double)far_type_size(a->v.type);
     const double heads_per_key = (double)a->q.shape[FAR_HEADS] / (double)a->k.shape[FAR_HEADS];
     self->tflops = 2 * pairs * (k_dim + v_dim) / self->ms / 1e9;
-    if (self->decode)
+    if (self->memory_bound)
         self->gb_per_s = pairs / heads_per_key * key_bytes / self->ms / 1e6;
 }
 
-outcome measure(const char *name, job *work, runner *on, job_timer *timer, measurement *result)
+/* The copy comes first, so that the rotation's result and launches are those that remain. */
+static outcome measure_rotation(job *work, runner *on, job_timer *timer, measurement *result)
 {
-    const far_attention *a = &work->attention;
-    *result = (measurement){.name = name,
-                            .device = on->device.name,
-                            .type = a->q.type,
-                            .decode = a->q.shape[FAR_TOKENS] == 1,
-                            .bound = reference_bound(a)};
+    job copy = {BUFFER_COPY, work->attention};
+    double copy_ms = 0;
+    TRY(timer(&copy, on, &copy_ms));
     TRY(timer(work, on, &result->ms));
-    result->report = work->report;
+    result->memory_bound = true;
+    result->gb_per_s = 2 * (double)packed_bytes(&work->attention.q) / result->ms / 1e6;
+    result->share = copy_ms / result->ms;
+    return sampled_rotation_error(work, on, &result->error);
+}
+
+static outcome measure_attention(job *work, runner *on, job_timer *timer, measurement *result)
+{
+    TRY(timer(work, on, &result->ms));
+    result->memory_bound = work->attention.q.shape[FAR_TOKENS] == 1;
 
     survey attended;
-    outcome ended = survey_take(&attended, on->context, a);
+    outcome ended = survey_take(&attended, on->context, &work->attention);
     if (ended == DONE) {
         add_rates(result, &attended);
         ended = sampled_error(work, &attended, on, &result->error);
     }
     survey_free(&attended);
     return ended;
+}
+
+outcome measure(const char *name, job *work, runner *on, job_timer *timer, measurement *result)
+{
+    const far_attention *a = &work->attention;
+    *result = (measurement){name, on->device.name, a->q.type, .bound = reference_bound(a)};
+    TRY((work->method == ROTATION ? measure_rotation : measure_attention)(work, on, timer, result));
+    result->report = work->report;
+    return DONE;
 }
 
 outcome require_accuracy(const measurement *self)
@@ -55,18 +71,18 @@ outcome require_accuracy(const measurement *self)
 void print_table_heading(const runner *on)
 {
     printf("Device: %s (%s)\n\n", on->device.name, on->device.platform);
-    printf("%-18s%-6s%-9s%10s%18s%8s%12s%10s%10s\n", "workload", "type", "path", "ms", "speed", "share", "scratch",
+    printf("%-20s%-6s%-9s%10s%18s%8s%12s%10s%10s\n", "workload", "type", "path", "ms", "speed", "share", "scratch",
            "error", "allowed");
 }
 
 void print_table_row(const measurement *self)
 {
     char speed[32];
-    if (self->decode)
+    if (self->memory_bound)
         snprintf(speed, sizeof speed, "%.1f GB/s", self->gb_per_s);
     else
         snprintf(speed, sizeof speed, "%.*f TFLOP/s", self->tflops < 10 ? 3 : 1, self->tflops);
-    printf("%-18s%-6s%-9s%10.4f%18s%8.4f%12" PRIu64 "%10.1e%10.1e\n", self->name, far_type_name(self->type),
+    printf("%-20s%-6s%-9s%10.4f%18s%8.4f%12" PRIu64 "%10.1e%10.1e\n", self->name, far_type_name(self->type),
            far_path_name(self->report.path), self->ms, speed, self->share, self->report.scratch_bytes, self->error,
            self->bound);
 }
@@ -76,7 +92,7 @@ outcome print_launches(const launch_log *timed)
     for (int i = 0; i < launches_per_run(timed); i++) {
         double ms = 0;
         TRY(launch_log_median_ms(timed, i, i, &ms));
-        printf("  %-31s%10.4f\n", timed->launches[i].kernel, ms);
+        printf("  %-33s%10.4f\n", timed->launches[i].kernel, ms);
     }
     return DONE;
 }
@@ -97,12 +113,12 @@ outcome print_json(const measurement *self, const launch_log *timed)
 {
     /* JSON has no infinity: json_real() gives NULL for it, which "o?" turns into null. */
     json_error_t problem;
-    json_t *object =
-        json_pack_ex(&problem, 0, "{ss sf ss ss so? sf ss sf s[ii] sI}", "workload", self->name, "ms", self->ms,
-                     "device", self->device, "path", far_path_name(self->report.path), "error", json_real(self->error),
-                     "share", self->share, "dtype", far_type_name(self->type), self->decode ? "gb_per_s" : "tflops",
-                     self->decode ? self->gb_per_s : self->tflops, "tile", self->report.tile_rows,
-                     self->report.tile_keys, "scratch_bytes", (json_int_t)self->report.scratch_bytes);
+    json_t *object = json_pack_ex(&problem, 0, "{ss sf ss ss so? sf ss sf s[ii] sI}", "workload", self->name, "ms",
+                                  self->ms, "device", self->device, "path", far_path_name(self->report.path), "error",
+                                  json_real(self->error), "share", self->share, "dtype", far_type_name(self->type),
+                                  self->memory_bound ? "gb_per_s" : "tflops",
+                                  self->memory_bound ? self->gb_per_s : self->tflops, "tile", self->report.tile_rows,
+                                  self->report.tile_keys, "scratch_bytes", (json_int_t)self->report.scratch_bytes);
     if (!object)
         return FAIL("cannot make the JSON of %s: %s", self->name, problem.text);
     const outcome result = timed ? add_launches(object, timed) : DONE;

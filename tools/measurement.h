@@ -9,10 +9,10 @@ typedef struct measurement {
     far_type type;
     far_report report;
     double ms;
-    double share;    /* of the pairs that dense attention would attend */
-    double tflops;   /* counting attended pairs only */
-    double gb_per_s; /* of keys and values read */
-    bool decode;     /* memory sets the pace, so GB/s is the figure that matters */
+    double share;      /* of the pairs that dense attention would attend; for a rotation, of a copy's bandwidth */
+    double tflops;     /* counting attended pairs only */
+    double gb_per_s;   /* of keys and values read; for a rotation, of all that is read and written */
+    bool memory_bound; /* then GB/s is the figure that matters */
     double error, bound;
 } measurement;
 

@@ -30,6 +30,7 @@ tool = executable(
   'random_inputs.c',
   'random_lines.c',
   'report.c',
+  'rerope_options.c',
   'run.c',
   'runner.c',
   'search.c',

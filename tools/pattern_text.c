@@ -2,6 +2,7 @@
 
 #include "choices.h"
 
+#include <farattn/rope.h>
 #include <inttypes.h>
 #include <stdio.h>
 
@@ -17,6 +18,8 @@ static void print_band(const far_attention *a)
         printf(", %" PRId64 " right", a->window_right.value);
     if (a->sinks)
         printf(", %" PRId64 " sinks", a->sinks);
+    if (a->rerope)
+        printf(", ReRoPE %" PRId64, a->rerope->window);
 }
 
 static void print_sparse(const far_pattern *pattern)

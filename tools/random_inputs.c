@@ -45,10 +45,12 @@ static cl_int set_arguments(cl_kernel kernel, cl_uint first, const argument *arg
 /* Runs a kernel whose arguments are the tensor, its elements, its type, the seed and then `extra`. */
 static outcome fill(runner *on, const char *name, const far_tensor *tensor, cl_uint seed, const argument *extra)
 {
+    const cl_ulong count = (cl_ulong)far_tensor_elements(tensor);
+    if (count == 0)
+        return DONE;
     if (!on->random_inputs)
         TRY(build_program(on));
 
-    const cl_ulong count = (cl_ulong)far_tensor_elements(tensor);
     const cl_uint type = tensor->type;
     const argument common[] = {
         {sizeof(cl_mem), &tensor->buffer}, {sizeof count, &count}, {sizeof type, &type}, {sizeof seed, &seed}, {0}};

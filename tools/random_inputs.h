@@ -1,4 +1,4 @@
-/* Random inputs, made on the device. Tensors are from far_tensor_alloc() and have elements; their values depend on the
+/* Random inputs, made on the device. Tensors are from far_tensor_alloc(); their values depend on the
  * seeds alone. */
 #ifndef RANDOM_INPUTS_H
 #define RANDOM_INPUTS_H

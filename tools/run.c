@@ -4,7 +4,7 @@
 #include "output_file.h"
 #include "picture.h"
 #include "report.h"
-#include "sparse_options.h"
+#include "rerope_options.h"
 #include "tensor_file.h"
 
 #include <inttypes.h>
@@ -19,6 +19,7 @@ typedef struct run {
     bool time, report;
     far_optional_int picture_head;
     far_attention attention;
+    far_rerope rerope;
     sparse_settings sparse;
 
     output_file outputs[OUTPUTS];
@@ -167,6 +168,7 @@ static outcome run_main(int argc, char **argv)
     const option_group groups[] = {
         {"Options", run_options, &self},
         {"Pattern", attention_options, &self.attention},
+        {"ReRoPE, for unrotated Q and K", rerope_options, &self.rerope},
         {"Sparse pattern, which implies --causal", sparse_options, &self.sparse, &self.sparse.given},
         {"Device", runner_options, &self.on.settings},
         {0},
@@ -178,6 +180,7 @@ static outcome run_main(int argc, char **argv)
     TRY(require(self.output_paths[OUT], "out"));
     TRY(attention_options_agree(&self.attention));
     TRY(sparse_options_agree(&self.sparse, &self.attention));
+    TRY(rerope_options_apply(&self.rerope, &self.sparse, &self.attention));
 
     const outcome result = attend_files(&self);
     for (int i = 0; i < INPUTS; i++)
@@ -198,6 +201,7 @@ const command run_command = {
     .examples =
         "  farattn run --q q.npy --k k.npy --v v.npy --out out.npy --causal\n"
         "  farattn run --q q.npy --k k.npy --v v.npy --out out.npy --lse lse.npy --streaming 128,3968\n"
+        "  farattn run --q q.npy --k k.npy --v v.npy --out out.npy --causal --rerope 2048 --rope-base 500000\n"
         "  farattn run --q q.npy --k k.npy --v v.npy --out out.npy --vertical-slash 500,700 --report\n"
         "  farattn run --q q.npy --k k.npy --v v.npy --out out.npy --patterns p.json --layer 3 --picture 0.png\n"
         "  farattn run --q q.npy --k k.npy --v v.npy --out /dev/null --dtype bf16 --time\n",

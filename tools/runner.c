@@ -84,6 +84,15 @@ outcome runner_overwrite(const runner *self, cl_mem buffer, size_t bytes)
     return DONE;
 }
 
+outcome runner_copy(runner *self, cl_mem to, cl_mem from, size_t bytes)
+{
+    cl_event copied = NULL;
+    TRY(from_opencl(clEnqueueCopyBuffer(self->queue, from, to, 0, 0, bytes, 0, NULL, &copied), "copying a buffer"));
+    record_launch(self, &(far_launch){"copy", copied});
+    clReleaseEvent(copied);
+    return DONE;
+}
+
 void runner_close(runner *self)
 {
     /* A driver that is still working when the process exits may crash. */

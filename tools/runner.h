@@ -35,4 +35,7 @@ outcome runner_force_path(runner *self, far_path path);
 /* Sets every bit of a buffer whose size is a multiple of 2, which makes NaNs of every float type. */
 outcome runner_overwrite(const runner *self, cl_mem buffer, size_t bytes);
 
+/* clEnqueueCopyBuffer(), timed as a launch is. */
+outcome runner_copy(runner *self, cl_mem to, cl_mem from, size_t bytes);
+
 #endif

@@ -12,7 +12,15 @@ static bool hides_later_keys(const far_attention *a) { return a->causal || a->wi
 far_attention dense_counterpart(const far_attention *attention)
 {
     const far_attention *a = attention;
-    return (far_attention){a->q, a->k, a->v, a->out, a->lse, a->scale, a->q_offset, .causal = hides_later_keys(a)};
+    return (far_attention){a->q,
+                           a->k,
+                           a->v,
+                           a->out,
+                           a->lse,
+                           a->scale,
+                           .q_offset = a->q_offset,
+                           .causal = hides_later_keys(a),
+                           .rerope = a->rerope};
 }
 
 static double value_or(far_optional_int option, double otherwise)

@@ -1,5 +1,6 @@
 #include "workload.h"
 
+#include "integers.h"
 #include "random_inputs.h"
 #include "survey.h"
 
@@ -19,8 +20,7 @@ job workload_describe(const workload *self)
 /* Memory that an earlier workload freed may hold the right answer already. */
 static outcome poison(const runner *on, const far_tensor *output)
 {
-    const size_t bytes = (size_t)far_tensor_elements(output) * far_type_size(output->type);
-    return output->buffer ? runner_overwrite(on, output->buffer, bytes) : DONE;
+    return output->buffer ? runner_overwrite(on, output->buffer, packed_bytes(output)) : DONE;
 }
 
 static outcome fill_inputs(const workload *self, runner *on, const far_attention *a)
@@ -59,13 +59,19 @@ outcome workload_measure(const workload *self, runner *on, job_timer *timer, mea
     return ended;
 }
 
-static outcome time_per_pair(const workload *self, runner *on, double *ms, double *ms_per_pair)
+/* What a job's time grows with. */
+static double effort(const job *work)
+{
+    return work->method == ROTATION ? (double)work->attention.q.shape[FAR_TOKENS] : band_pairs(&work->attention);
+}
+
+static outcome time_per_effort(const workload *self, runner *on, double *ms, double *ms_per_effort)
 {
     job work = workload_describe(self);
     outcome ended = set_up(self, on, &work);
     if (ended == DONE)
         ended = time_quickly(&work, on, ms);
-    *ms_per_pair = *ms / band_pairs(&work.attention);
+    *ms_per_effort = *ms / effort(&work);
     job_free(&work);
     return ended;
 }
@@ -73,17 +79,18 @@ static outcome time_per_pair(const workload *self, runner *on, double *ms, doubl
 outcome workload_estimate(const workload *self, runner *on, double *ms)
 {
     enum {
-        FEWEST_KEYS = 128, /* a tile or two */
-        TELLING_MS = 20,   /* long enough to fill the device and dwarf the launches */
+        FEWEST_TOKENS = 128, /* a tile or two */
+        TELLING_MS = 20,     /* long enough to fill the device and dwarf the launches */
     };
     workload cut = *self;
-    double cut_ms = 0, ms_per_pair = 0;
-    for (int64_t keys = FEWEST_KEYS; cut_ms < TELLING_MS && keys / 2 < self->shape.keys; keys *= 2) {
-        cut.shape.keys = keys;
-        cut.shape.queries = keys < self->shape.queries ? keys : self->shape.queries;
-        TRY(time_per_pair(&cut, on, &cut_ms, &ms_per_pair));
+    const int64_t longest = larger(self->shape.queries, self->shape.keys);
+    double cut_ms = 0, ms_per_effort = 0;
+    for (int64_t tokens = FEWEST_TOKENS; cut_ms < TELLING_MS && tokens / 2 < longest; tokens *= 2) {
+        cut.shape.keys = smaller(tokens, self->shape.keys);
+        cut.shape.queries = smaller(tokens, self->shape.queries);
+        TRY(time_per_effort(&cut, on, &cut_ms, &ms_per_effort));
     }
     const job whole = workload_describe(self);
-    *ms = ms_per_pair * band_pairs(&whole.attention);
+    *ms = ms_per_effort * effort(&whole);
     return DONE;
 }
