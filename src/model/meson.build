@@ -1,11 +1,14 @@
 jansson = dependency('jansson', version: '>= 2.11')
 
 sources = files(
+  'call_chain.c',
   'head_entry.c',
   'layer_patterns.c',
   'pattern_file.c',
   'search.c',
   'search_method.c',
+  'stream_cache.c',
+  'stream_step.c',
   'whole_file.c',
 )
 
@@ -35,7 +38,7 @@ meson.override_dependency('farattn-model', farattn_model_dep)
 
 import('pkgconfig').generate(
   libfarattn_model,
-  description: 'Pattern files and pattern search for farattn',
+  description: 'Pattern files, pattern search and caches for farattn',
   requires: 'farattn',
   requires_private: jansson,
 )

@@ -1,0 +1,137 @@
+/* A streaming cache's options and memory. stream_step.c works on it. */
+#include "model/stream_cache.h"
+
+#include "runtime/error.h"
+#include "runtime/numbers.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+
+enum { DEFAULT_PIECE = 512 };
+
+static far_stream_options with_defaults(far_stream_options options)
+{
+    if (!options.kv_heads)
+        options.kv_heads = options.heads;
+    if (!options.v_dim)
+        options.v_dim = options.dim;
+    if (!options.piece)
+        options.piece = DEFAULT_PIECE;
+    return options;
+}
+
+static far_status check_sizes(const far_stream_options *o)
+{
+    const struct {
+        const char *name;
+        int64_t value, least, most;
+    } sizes[] = {
+        {"batch", o->batch, 1, FAR_MAX_ROWS},         {"heads", o->heads, 1, FAR_MAX_ROWS},
+        {"kv_heads", o->kv_heads, 1, FAR_MAX_ROWS},   {"dim", o->dim, 1, FAR_MAX_DIM},
+        {"v_dim", o->v_dim, 1, FAR_MAX_DIM},          {"sinks", o->sinks, 0, FAR_MAX_TOKENS / 2},
+        {"window", o->window, 1, FAR_MAX_TOKENS / 2}, {"piece", o->piece, 1, FAR_MAX_TOKENS},
+    };
+    for (size_t i = 0; i < FAR_COUNT(sizes); i++)
+        FAR_REQUIRE(sizes[i].value >= sizes[i].least && sizes[i].value <= sizes[i].most,
+                    "%s is %" PRId64 ", but must be from %" PRId64 " to %" PRId64, sizes[i].name, sizes[i].value,
+                    sizes[i].least, sizes[i].most);
+    FAR_REQUIRE(o->heads % o->kv_heads == 0, "kv_heads is %" PRId64 ", but must divide the %" PRId64 " heads",
+                o->kv_heads, o->heads);
+    return FAR_OK;
+}
+
+static far_status check_options(const far_stream_options *o)
+{
+    FAR_REQUIRE(o->type == FAR_F32 || o->type == FAR_F16 || o->type == FAR_BF16,
+                "type is %s, but must be f32, f16 or bf16", far_type_name(o->type));
+    FAR_REQUIRE(isfinite(o->scale.value), "scale is %g, but must be finite", o->scale.value);
+    FAR_REQUIRE(o->rope.xpos_base == 0, "rope has xPos, whose factors overflow in an endless stream");
+    FAR_REQUIRE(o->rope.scaling != FAR_ROPE_DYNAMIC,
+                "rope has dynamic scaling, which would turn the stored keys again as the stream grows");
+    return check_sizes(o);
+}
+
+static far_status allocate(far_stream_cache *self)
+{
+    const far_stream_options *o = &self->options;
+    const int64_t queries[] = {o->batch, o->heads, o->piece, o->dim};
+    FAR_TRY(far_tensor_alloc(self->context, o->type, (const int64_t[]){o->batch, o->kv_heads, self->slots, o->dim},
+                             &self->keys));
+    FAR_TRY(far_tensor_alloc(self->context, o->type, (const int64_t[]){o->batch, o->kv_heads, self->slots, o->v_dim},
+                             &self->values));
+    FAR_TRY(far_tensor_alloc(self->context, o->type, queries, &self->window_q));
+    if (o->sinks)
+        FAR_TRY(far_tensor_alloc(self->context, o->type, queries, &self->sink_q));
+    return far_state_alloc(self->context, (const int64_t[]){o->batch, o->heads, o->piece, o->v_dim}, &self->state);
+}
+
+/* The core is the judge of a far_rope. */
+static far_status check_rope(const far_stream_cache *self)
+{
+    const far_rotation rotation = {self->window_q, .rope = self->options.rope,
+                                   .positions = far_position_for_sinks(self)};
+    return far_rotate(self->context, &rotation, &(far_call){.prepare = true});
+}
+
+static void free_own_memory(far_stream_cache *self)
+{
+    far_tensor_free(&self->keys);
+    far_tensor_free(&self->values);
+    far_tensor_free(&self->window_q);
+    far_tensor_free(&self->sink_q);
+    far_state_free(&self->state);
+    free(self);
+}
+
+static void retain(const far_tensor *table)
+{
+    if (table->buffer)
+        clRetainMemObject(table->buffer);
+}
+
+far_status far_stream_cache_create(far_context *context, const far_stream_options *options, far_stream_cache **cache)
+{
+    FAR_REQUIRE(context && options && cache, "context, options and cache must not be NULL");
+    *cache = NULL;
+    far_stream_options filled = with_defaults(*options);
+    FAR_TRY(check_options(&filled));
+    const int64_t slots = filled.sinks + filled.window;
+    filled.piece = far_min(filled.piece, slots);
+
+    far_stream_cache *self = malloc(sizeof *self);
+    if (!self)
+        return FAR_NO_HOST_MEMORY();
+    *self = (far_stream_cache){context, filled, slots};
+    far_status status = allocate(self);
+    if (status == FAR_OK)
+        status = check_rope(self);
+    if (status != FAR_OK) {
+        free_own_memory(self);
+        return status;
+    }
+    retain(&filled.rope.cos);
+    retain(&filled.rope.sin);
+    *cache = self;
+    return FAR_OK;
+}
+
+void far_stream_cache_destroy(far_stream_cache **cache)
+{
+    if (!cache || !*cache)
+        return;
+    far_tensor_free(&(*cache)->options.rope.cos);
+    far_tensor_free(&(*cache)->options.rope.sin);
+    free_own_memory(*cache);
+    *cache = NULL;
+}
+
+void far_stream_cache_reset(far_stream_cache *cache)
+{
+    if (!cache)
+        return;
+    cache->tokens = 0;
+    cache->torn = false;
+}
+
+int64_t far_stream_cache_tokens(const far_stream_cache *cache) { return cache ? cache->tokens : 0; }
