@@ -72,6 +72,29 @@ static reference_rope rope_of(const far_attention *a)
     return reference_rope_of(a->rerope ? &a->rerope->rope : &(far_rope){0}, a->q.shape[FAR_DIM]);
 }
 
+/* The window under plain RoPE, which is ReRoPE without an end, and then the sinks that have left it, seen from the
+ * cache's last slot. */
+static reference_row attend_as_cache(reference_stage stage, int64_t row)
+{
+    const far_attention *a = stage.attention;
+    const far_rerope in_stream = {INT64_MAX};
+    const far_rerope in_cache = {INT64_MAX, {FAR_SET(a->sinks + a->window.value - 1), .constant = true}};
+    const far_attention window = {a->q, a->k, a->v, .window = a->window, .rerope = &in_stream};
+    const far_attention sinks = {a->q,
+                                 far_tensor_slice(a->k, FAR_TOKENS, 0, smaller(a->sinks, a->k.shape[FAR_TOKENS])),
+                                 a->v,
+                                 .q_offset = FAR_SET(reference_offset(a)),
+                                 .window = a->window,
+                                 .complement = true,
+                                 .rerope = &in_cache};
+
+    stage.seen = NULL;
+    reference_stage stages[] = {stage, stage};
+    stages[0].attention = &window;
+    stages[1].attention = &sinks;
+    return reference_attend(stages, COUNT_OF(stages), row);
+}
+
 static outcome check_rows(const head_sample *self, double *worst)
 {
     const far_attention *a = &self->work->attention;
@@ -83,7 +106,8 @@ static outcome check_rows(const head_sample *self, double *worst)
         TRY(load_row(self, row, query));
         TRY(download(self, &a->out, row, 1, got));
         const reference_stage stage = {a, query, self->keys, self->values, self->seen, .rerope = {&rope, row}};
-        const reference_row expected = reference_attend(&stage, 1, row);
+        const reference_row expected =
+            self->work->cache ? attend_as_cache(stage, row) : reference_attend(&stage, 1, row);
         *worst = fmax(*worst, reference_error(&expected, got));
     }
     return DONE;

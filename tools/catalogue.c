@@ -44,6 +44,8 @@ const workload catalogue[] = {
     {"decode-128k",      {1,   32,   8,  1,       131072, 128}, FAR_F16},
     {"decode-b32",       {32,  32,   8,  1,       8192,   128}, FAR_F16},
     {"rerope-decode-128k", {1, 32,   8,  1,       131072, 128}, FAR_F16,  {.rerope = &rerope_2k}},
+    {"cache-step-4k",    {1,   32,   8,  1,       5000,   128}, FAR_F16,  {.sinks = 128, .window = FAR_SET(3968)}, CACHE_STEP},
+    {"cache-prefill-16k", {1,  32,   8,  16384,   16384,  128}, FAR_F16,  {.sinks = 128, .window = FAR_SET(3968)}, CACHE_STEP},
     {"cpu-f32",          {1,   8,    8,  4096,    4096,   128}, FAR_F32,  {.causal = true}},
     {"cpu-f16",          {1,   8,    8,  4096,    4096,   128}, FAR_F16,  {.causal = true}},
     {"cpu-bf16",         {1,   8,    8,  4096,    4096,   128}, FAR_BF16, {.causal = true}},
@@ -83,6 +85,8 @@ static void print_pattern(const workload *entry)
         printf(", structured inputs");
     if (entry->method == WITH_SCORES)
         printf(", key scores");
+    if (entry->method == CACHE_STEP)
+        printf(", in a streaming cache");
     if (entry->path != FAR_PATH_AUTO)
         printf(", on the %s path", far_path_name(entry->path));
 }

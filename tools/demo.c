@@ -27,6 +27,7 @@ static const workload algorithms[] = {
     {"rotation",       {1,   4,    4, 1000,   0,    64}, FAR_F16, .method = ROTATION},
     {"rerope",         {1,   4,    2, 1000,   1000, 64}, FAR_F16, {.causal = true, .rerope = &rerope}},
     {"leaky-rerope",   {1,   4,    2, 1000,   1000, 64}, FAR_F16, {.causal = true, .rerope = &leaky_rerope}},
+    {"stream-cache",   {1,   4,    2, 1000,   1100, 64}, FAR_F16, {.sinks = 4, .window = FAR_SET(252)}, CACHE_STEP},
     {"vertical-slash", {1,   4,    2, 2000,   2000, 64}, FAR_F16, {.sparse = &vertical_slash}, .structured = true},
     {"given-lines",    {1,   4,    2, 2000,   2000, 64}, FAR_F16, {.sparse = &given_lines}, .lines = {50, 100, .clustered = true}},
     {"block-sparse",   {1,   4,    2, 2000,   2000, 64}, FAR_F16, {.sparse = &block_sparse}, .structured = true},

@@ -62,6 +62,15 @@ job_size job_measure_size(job described)
     return size;
 }
 
+static outcome create_cache(job *self, far_context *context)
+{
+    const far_attention *a = &self->attention;
+    const int64_t *q = a->q.shape, *v = a->v.shape;
+    const far_stream_options options = {a->k.type,  q[FAR_BATCH], q[FAR_HEADS], v[FAR_HEADS],
+                                        q[FAR_DIM], v[FAR_DIM],   a->sinks,     a->window.value};
+    return from_library(far_stream_cache_create(context, &options, &self->cache));
+}
+
 outcome job_allocate(job *self, const runner *on)
 {
     if (self->attention.sparse)
@@ -72,7 +81,7 @@ outcome job_allocate(job *self, const runner *on)
         if (described.type != FAR_NO_TYPE)
             TRY(from_library(far_tensor_alloc(on->context, described.type, described.shape, tensors.items[i])));
     }
-    return DONE;
+    return self->method == CACHE_STEP ? create_cache(self, on->context) : DONE;
 }
 
 void job_free(job *self)
@@ -80,6 +89,33 @@ void job_free(job *self)
     const tensor_list tensors = tensors_of(self);
     for (int i = 0; i < JOB_TENSORS; i++)
         far_tensor_free(tensors.items[i]);
+    far_stream_cache_destroy(&self->cache);
+}
+
+static int64_t earlier_keys(const far_attention *a) { return a->k.shape[FAR_TOKENS] - a->q.shape[FAR_TOKENS]; }
+
+static far_stream_step storing_step(const far_attention *a, int64_t first, int64_t count)
+{
+    return (far_stream_step){.k = far_tensor_slice(a->k, FAR_TOKENS, first, count),
+                             .v = far_tensor_slice(a->v, FAR_TOKENS, first, count)};
+}
+
+outcome job_rewind(job *self)
+{
+    if (!self->cache)
+        return DONE;
+    const far_stream_step history = storing_step(&self->attention, 0, earlier_keys(&self->attention));
+    far_stream_cache_reset(self->cache);
+    return from_library(far_stream_cache_step(self->cache, &history, NULL));
+}
+
+static outcome enqueue_cache_step(job *self)
+{
+    const far_attention *a = &self->attention;
+    far_stream_step step = storing_step(a, earlier_keys(a), a->q.shape[FAR_TOKENS]);
+    step.q = a->q;
+    step.out = a->out;
+    return from_library(far_stream_cache_step(self->cache, &step, &(far_call){.report = &self->report}));
 }
 
 static outcome enqueue_stage(job *self, far_context *context, far_state *state, const far_attention *stage)
@@ -117,6 +153,8 @@ outcome job_enqueue(job *self, runner *on)
 {
     const far_attention *a = &self->attention;
     switch (self->method) {
+    case CACHE_STEP:
+        return enqueue_cache_step(self);
     case ROTATION:
         return enqueue_rotation(self, on->context);
     case BUFFER_COPY:

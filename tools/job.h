@@ -7,11 +7,13 @@
 #include <farattn/rope.h>
 #include <farattn/sparse.h>
 #include <farattn/stages.h>
+#include <farattn/stream_cache.h>
 
 typedef enum job_method {
     ONE_CALL,      /* far_attend() */
     WITH_SCORES,   /* one stage of a window, then its key scores */
     MERGED_STAGES, /* causal attention as a window and its complement, in two states that are merged */
+    CACHE_STEP,    /* one step of a streaming cache that has stored the keys before the queries */
     ROTATION,      /* far_rotate() from Q to the output; there are no keys */
     BUFFER_COPY,   /* OpenCL's own copy from Q to the output, which is the yardstick of a rotation */
 } job_method;
@@ -23,6 +25,7 @@ typedef struct job {
     far_sparse sparse; /* a copy of the attention's, which points here once allocated */
     far_state states[2];
     far_tensor scores;
+    far_stream_cache *cache;
     far_report report; /* of the attention call */
 } job;
 
@@ -40,6 +43,9 @@ job_size job_measure_size(job described);
 /* Free the job whatever the outcome, and do not move it until then. */
 outcome job_allocate(job *self, const runner *on);
 void job_free(job *self);
+
+/* Undoes what earlier runs have changed, so that the next does the same work. It is no part of a run's time. */
+outcome job_rewind(job *self);
 
 outcome job_enqueue(job *self, runner *on);
 

@@ -25,13 +25,22 @@ double wall_clock_ms(void)
     return (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6;
 }
 
+static outcome enqueue_recorded(const series *self)
+{
+    self->on->recording = true;
+    const outcome result = job_enqueue(self->work, self->on);
+    self->on->recording = false;
+    return result;
+}
+
 /* Nothing waits until all runs are enqueued, so the device never idles inside one for want of the host. */
 static outcome run_back_to_back(const series *self, int runs)
 {
     for (int run = 0; run < runs; run++) {
+        TRY(job_rewind(self->work));
         if (self->flush)
             TRY(runner_overwrite(self->on, self->flush, careful_timing_bytes(self->on)));
-        TRY(job_enqueue(self->work, self->on));
+        TRY(enqueue_recorded(self));
     }
     return from_library(far_finish(self->on->context));
 }
@@ -41,10 +50,7 @@ static outcome time_runs(const series *self, int runs, double *median_ms)
     launch_log *timed = &self->on->timed;
     launch_log_clear(timed);
     timed->runs = runs;
-    self->on->recording = true;
-    const outcome result = run_back_to_back(self, runs);
-    self->on->recording = false;
-    TRY(result);
+    TRY(run_back_to_back(self, runs));
     return launch_log_median_ms(timed, 0, launches_per_run(timed) - 1, median_ms);
 }
 
