@@ -20,9 +20,12 @@ enum {
     FAR_SLOT_M,
     FAR_SLOT_L,
     FAR_SLOT_O,
+    FAR_SLOT_BIAS,
+    FAR_SLOT_OTHER_K,      /* for segments with `other` set */
+    FAR_SLOT_OTHER_Q_OR_V, /* likewise: no pattern has both */
     FAR_VIEW_COUNT,
     FAR_SLOT_WORKSPACE = FAR_VIEW_COUNT,
-    FAR_SLOT_HEADS,
+    FAR_SLOT_TABLE,
     FAR_SLOT_SCRATCH,
     FAR_SLOT_COUNT,
 
@@ -36,6 +39,12 @@ enum {
     FAR_SLOT_GIVEN_OFFSETS = FAR_SLOT_L,
     FAR_SLOT_CHOSEN = FAR_SLOT_OUT,
     FAR_SLOT_CHOSEN_OFFSETS = FAR_SLOT_LSE,
+
+    /* Rotation turns Q into the output. */
+    FAR_SLOT_COS = FAR_SLOT_K,
+    FAR_SLOT_SIN = FAR_SLOT_V,
+    FAR_SLOT_IDS = FAR_SLOT_M,
+    FAR_SLOT_KEY_IDS = FAR_SLOT_L,
 };
 
 /* How a tensor's rows can be read. Each member implies those before it. */
@@ -45,8 +54,9 @@ enum {
     FAR_ALIGNED, /* every row starts on a 16-byte boundary */
 };
 
-/* The workspace starts with the ticket counter of persistent kernels. Each work-group's own bytes follow. */
-enum { FAR_WORKSPACE_HEAD = 128, FAR_WORKSPACE_PER_GROUP = 6 * 128 };
+/* The workspace starts with ints: the ticket counter of persistent kernels, and a flag for a bad position id. Each
+ * work-group's own bytes follow. */
+enum { FAR_TICKETS, FAR_BAD_POSITION, FAR_WORKSPACE_HEAD = 128, FAR_WORKSPACE_PER_GROUP = 6 * 128 };
 
 typedef struct far_format {
     int type; /* 0 if the tensor is absent */
@@ -116,25 +126,63 @@ static inline int far_dilated_offsets(far_head head, int keys)
     return end <= head.forced_offsets ? end : head.forced_offsets + (end - head.forced_offsets + 1) / 2;
 }
 
-/* Part of the scratch, with `stride` bytes for each head of each sequence. */
+/* Part of the scratch, with `stride` for each head of each sequence. Both count FAR_ARRAY_UNIT bytes, which keeps a
+ * kernel's arguments within the 1024 bytes that OpenCL guarantees. */
+enum { FAR_ARRAY_UNIT = 64 };
 typedef struct far_array {
-    far_long offset, stride;
+    unsigned offset, stride;
 } far_array;
 
 /* What the sparse patterns keep in the scratch. Lists ascend, and are padded with -1. See cl/select/. */
 typedef struct far_sparse_scratch {
     far_array column_sums, strips, diagonal_sums;
     far_array columns, offsets, spans, plans, column_bits, offset_bits;
-    far_view picked_k, picked_v; /* the columns' rows of K and V, side by side */
     far_array pooled_q, pooled_k, block_scores, blocks;
     int strip_rows;
     int max_columns, max_offsets, plan_words;
     int block_size, max_blocks;
+    int bitmap_words, unused;
 } far_sparse_scratch;
+
+/* How one pair turns, as an entry of the rotation's table. Angles are in 2^-64 of a turn, so whole turns overflow and
+ * drop out, and no position loses precision. The pair is also multiplied by gain * 2^(slope * (position - center)). */
+typedef struct far_pair {
+    far_long step, phase;
+    float gain, slope;
+} far_pair;
+
+/* Token t stands at first + t * step, unless there are ids. Positions from `limit` on are bad. */
+typedef struct far_track {
+    far_long first, step, limit;
+} far_track;
+
+enum {
+    FAR_POSITION_GRANULE = 16, /* tokens whose positions' range is recorded */
+    FAR_NO_POSITION = -1,      /* what a bad id becomes */
+    FAR_HEADS_TOGETHER = 8,    /* that one work-item turns by the same angles */
+};
+
+/* Rotation, and ReRoPE's near test. */
+typedef struct far_positioning {
+    far_track track, key_track;
+    far_long center;
+    far_long table_row; /* unless negative, the row of the caller's tables that every token uses */
+    float log_n_factor; /* 1 / ln T, or 0 */
+    int near_low,
+        near_high; /* with consecutive positions, row i and key j are near if near_low <= j - i <= near_high */
+
+    /* With ids, the scratch has each sequence's positions and their ranges. A rotation with a `window` skips the tokens
+     * that are not within it of any of the `near_queries`. */
+    int window, near_queries, unused;
+    far_array q_positions, k_positions, q_ranges, k_ranges;
+} far_positioning;
 
 typedef struct far_params {
     far_view views[FAR_VIEW_COUNT];
-    far_sparse_scratch sparse;
+    union {
+        far_positioning positions;
+        far_sparse_scratch sparse;
+    } of;
     far_grid grid;
     far_band band;
     float scale;    /* times log2(e): exponents are base 2 */

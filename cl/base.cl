@@ -10,10 +10,14 @@
 #define KERNEL kernel __attribute__((reqd_work_group_size(THREADS, 1, 1))) void
 
 /* PoCL miscompiles a kernel with barriers if a branch in it does not end at one before the kernel or a loop does. */
-#if THREADS > 1
 #define END_DIVERGENCE() barrier(CLK_LOCAL_MEM_FENCE)
+
+/* Before a loop of unknown length, so that a GPU has several of its loads in flight. Compilers for SPIR cannot do it.
+ */
+#ifdef __SPIR__
+#define OVERLAP_LOADS
 #else
-#define END_DIVERGENCE()
+#define OVERLAP_LOADS _Pragma("unroll 8")
 #endif
 
 #define DIVIDE_UP(x, unit) (((x) + (unit)-1) / (unit))

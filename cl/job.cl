@@ -1,11 +1,12 @@
 /* A launch as a kernel sees it, and how its work items divide into blocks of rows and segments of keys. */
 
 typedef struct {
-    tensor q, k, v, out, lse, m, l, o;
-    tensor picked_k, picked_v;
+    tensor q, k, v, out, lse, m, l, o, bias;
+    tensor other_k, other_q_or_v;
     global uchar *workspace, *scratch;
     global const far_head *heads;
     far_sparse_scratch sparse;
+    far_positioning positions;
     far_grid grid;
     far_band band;
     float scale, lse_unit;
@@ -15,8 +16,8 @@ typedef struct {
 
 #define JOB_ARGUMENTS \
     global uchar *q, global uchar *k, global uchar *v, global uchar *out, global uchar *lse, global uchar *m, \
-        global uchar *l, global uchar *o, global uchar *workspace, global const far_head *heads, \
-        global uchar *scratch, const far_params params
+        global uchar *l, global uchar *o, global uchar *bias, global uchar *other_k, global uchar *other_q_or_v, \
+        global uchar *workspace, global const void *table, global uchar *scratch, const far_params params
 
 #define DECLARE_JOB(name) \
     job name = {tensor_of(q, params.views[FAR_SLOT_Q]), \
@@ -27,12 +28,14 @@ typedef struct {
                 tensor_of(m, params.views[FAR_SLOT_M]), \
                 tensor_of(l, params.views[FAR_SLOT_L]), \
                 tensor_of(o, params.views[FAR_SLOT_O]), \
-                tensor_of(scratch, params.sparse.picked_k), \
-                tensor_of(scratch, params.sparse.picked_v), \
+                tensor_of(bias, params.views[FAR_SLOT_BIAS]), \
+                tensor_of(other_k, params.views[FAR_SLOT_OTHER_K]), \
+                tensor_of(other_q_or_v, params.views[FAR_SLOT_OTHER_Q_OR_V]), \
                 workspace, \
                 scratch, \
-                heads, \
-                params.sparse, \
+                table, \
+                params.of.sparse, \
+                params.of.positions, \
                 params.grid, \
                 params.band, \
                 params.scale, \
@@ -47,9 +50,11 @@ INLINE void specialise(job *j)
 {
 #ifdef Q_FORMAT
     j->q.format = (far_format){Q_FORMAT};
+    j->out.format = (far_format){OUT_FORMAT};
+#endif
+#ifdef K_FORMAT
     j->k.format = (far_format){K_FORMAT};
     j->v.format = (far_format){V_FORMAT};
-    j->out.format = (far_format){OUT_FORMAT};
     j->o.format = (far_format){O_FORMAT};
 #endif
 }
@@ -66,7 +71,7 @@ typedef struct {
 /* Up to TILE_KEYS neighbouring keys that a block visits in one step. */
 typedef struct {
     int first, count;
-    int picked;  /* whether they are rows of picked_k and picked_v, not of k and v */
+    int other;   /* whether it comes from the pattern's other tensors */
     int edge;    /* whether some row does not see some slot of the tile, so that the mask must be evaluated */
     int2 detail; /* for the pattern's mask */
 } segment;
@@ -77,9 +82,14 @@ INLINE int listed_head(const job *j, int n)
     return j->grid.listed_heads ? j->heads[j->grid.first_listed + n].listed : n;
 }
 
+INLINE global void *array_row(const job *j, far_array array, long row)
+{
+    return j->scratch + (array.offset + row * array.stride) * FAR_ARRAY_UNIT;
+}
+
 INLINE global void *array_at(const job *j, far_array array, int batch, int head)
 {
-    return j->scratch + array.offset + (batch * j->grid.heads + head) * array.stride;
+    return array_row(j, array, batch * j->grid.heads + head);
 }
 
 INLINE block block_at(const job *j, int item, int block_index)
@@ -122,18 +132,11 @@ INLINE place place_of(const job *j, const block *b, int row)
     return (place){b->head + row - token * j->grid.pack, b->token + token, token < b->tokens};
 }
 
-/* Zero for a row that only pads the block. */
-INLINE chunk load_query(const job *j, const block *b, int row, int column)
-{
-    const place p = place_of(j, b, row);
-    return p.live ? load_chunk(&j->q, row_at(&j->q, b->batch, (uint)p.head / j->q.group, p.token), column) : 0.0f;
-}
-
 /* For persistent kernels, whose work-groups start on the item of their own number and draw a ticket after each item.
  * That makes one ticket an item, and whoever draws the last leaves the counter at zero for the next launch. */
 INLINE int draw_item(const job *j)
 {
-    volatile global int *counter = (volatile global int *)j->workspace;
+    volatile global int *counter = (volatile global int *)j->workspace + FAR_TICKETS;
     const int ticket = atomic_inc(counter);
     if (ticket == j->grid.items - 1)
         atomic_xchg(counter, 0);

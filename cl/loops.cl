@@ -25,7 +25,7 @@ KERNEL ENTRY(JOB_ARGUMENTS)
         for (walk w = walk_begin(&j, &b); next_segment(&j, &b, &w, &s);) {
             tile_score(&t, &j, &b, &s);
             const mask m = mask_of(&j, &b, &s);
-            softmax_update(&t, &sm, &j, &m);
+            softmax_update(&t, &sm, &j, &b, &s, &m);
             tile_accumulate(&t, sm.rescale, &j, &b, &s);
         }
         share_sums(&t, sm.l);
@@ -48,7 +48,7 @@ KERNEL ENTRY(JOB_ARGUMENTS)
             weights_fetch_totals(&sums, &j, &b, &s);
             tile_score(&t, &j, &b, &s);
             const mask m = mask_of(&j, &b, &s);
-            weights_add(&t, &sums, &s, &m);
+            weights_add(&t, &sums, &j, &b, &s, &m);
         }
         weights_store(&t, &sums, &j, &b);
         END_DIVERGENCE();

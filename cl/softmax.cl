@@ -22,27 +22,6 @@ INLINE void softmax_begin(softmax *sm)
     }
 }
 
-INLINE mask mask_of(const job *j, const block *b, const segment *s)
-{
-    mask m;
-    m.edge = s->edge;
-    if (m.edge)
-        FOR_ROWS (r)
-            FOR_UNROLLED (word, MASK_WORDS)
-                m.seen[word][r] = pattern_sees(j, b, s, b->token + TOKEN_IN_BLOCK(j, own_row(r)), word);
-    return m;
-}
-
-/* Multiplies the scores by their rows' scales, which leaves those 1. */
-INLINE void apply_scale(tile *t, lanes scale[OWN_ROWS])
-{
-    FOR_KEYS (k)
-        FOR_ROWS (r)
-            t->scores[k][r] *= scale[r];
-    FOR_ROWS (r)
-        scale[r] = 1.0f;
-}
-
 INLINE lanes largest_score(const tile *t, int r)
 {
     lanes top = -INFINITY;
@@ -97,7 +76,7 @@ INLINE bool is_too_large_to_fuse(const softmax *sm)
  * With FUSE_SCALE the scale is positive, and costs nothing: it is applied by the FMA that subtracts m. With a
  * MAXIMUM_SLACK, m may trail the true maximum, so that most tiles need neither the other work-items' maxima nor a
  * rescale. The m of a stored state is always the true one. */
-INLINE bool softmax_update(tile *t, softmax *sm, const job *j, const mask *m)
+INLINE bool softmax_update(tile *t, softmax *sm, const job *j, const block *b, const segment *s, const mask *m)
 {
     lanes scale[OWN_ROWS], sum[OWN_ROWS];
     FOR_ROWS (r) {
@@ -106,6 +85,10 @@ INLINE bool softmax_update(tile *t, softmax *sm, const job *j, const mask *m)
     }
     if (!FUSE_SCALE)
         apply_scale(t, scale);
+    add_bias(t, j, b, s);
+#if POSITION_IDS
+    spoil_scores(t, j, b, s);
+#endif
     mask_scores(t, m);
 
     const bool raises = !is_settled(t, sm, scale);

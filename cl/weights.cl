@@ -33,16 +33,20 @@ INLINE void weights_fetch_totals(weights *w, const job *j, const block *b, const
 }
 
 #if SUMS_DIAGONALS
+/* 64 such weights of like size add up exactly. So where attention is uniform, diagonals tie as they should, though the
+ * strips group their terms differently. */
+INLINE float to_17_bits(float weight) { return as_float((as_uint(weight) + 0x40) & ~0x7fu); }
+
 INLINE void add_diagonals(tile *t, weights *w, const segment *s)
 {
     share_weights(t);
     for (int d = 0; d < OWN_DIAGONALS; d++) {
         const int slot_of_row_0 = d * BLOCK_THREADS + block_thread() - (BLOCK_ROWS - 1) - s->first;
         float sum = 0.0f;
-#pragma unroll 16
+        OVERLAP_LOADS
         for (int row = 0; row < BLOCK_ROWS; row++)
             if ((uint)(slot_of_row_0 + row) < TILE_KEYS)
-                sum += shared_weight(t, row, slot_of_row_0 + row);
+                sum += to_17_bits(shared_weight(t, row, slot_of_row_0 + row));
         w->diagonals[d] += sum;
     }
 }
@@ -61,11 +65,12 @@ INLINE void add_diagonals(tile *t, weights *w, const segment *s) {}
 INLINE void store_diagonals(const weights *w, const job *j, const block *b) {}
 #endif
 
-INLINE void weights_add(tile *t, weights *w, const segment *s, const mask *m)
+INLINE void weights_add(tile *t, weights *w, const job *j, const block *b, const segment *s, const mask *m)
 {
     FOR_KEYS (k)
         FOR_ROWS (r)
             t->scores[k][r] = t->scores[k][r] * t->scale[r] - w->totals[k];
+    add_bias(t, j, b, s);
     mask_scores(t, m);
 
     lanes sum[OWN_ROWS];

@@ -1,4 +1,5 @@
 sources = files(
+  'engine/angles.c',
   'engine/attend.c',
   'engine/grid.c',
   'engine/key_scores.c',
@@ -7,6 +8,8 @@ sources = files(
   'engine/path_generic.c',
   'engine/path_hopper.c',
   'engine/proof.c',
+  'engine/rerope.c',
+  'engine/rotation.c',
   'engine/source.c',
   'engine/sparse.c',
   'engine/sparse_scratch.c',
@@ -17,6 +20,9 @@ sources = files(
   'ops/heads.c',
   'ops/operand.c',
   'ops/request.c',
+  'ops/rerope.c',
+  'ops/rope_options.c',
+  'ops/rotate.c',
   'ops/sparse.c',
   'ops/stages.c',
   'ops/tensor.c',
@@ -31,6 +37,7 @@ sources = files(
   'runtime/submission.c',
   'runtime/tables.c',
   'runtime/text.c',
+  'runtime/workspace.c',
 )
 
 public_include = include_directories('../include')

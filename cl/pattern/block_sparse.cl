@@ -1,8 +1,6 @@
 /* The block-sparse pattern: the key blocks in each query block's list. Where the pattern's blocks have fewer rows than
  * the path's, the lists are walked one after another, each masked to its own rows. */
 
-#define PATTERN_PICKS 0
-
 typedef struct {
     int list, index;
     int upcoming; /* the list's entry at `index`, loaded early to hide its latency */

@@ -1,8 +1,6 @@
 /* The lines of vertical-slash without the tiles around them: every causal segment, masked from two bitmaps. Bit j of
  * one is column j. The other runs backwards, from offset keys - 1 to offset 0, so that it too follows a row's keys. */
 
-#define PATTERN_PICKS 0
-
 typedef struct {
     int next;
 } walk;

@@ -1,7 +1,6 @@
-/* The vertical-slash pattern: a block's picked columns, and then its ranges. The columns go first because they hold the
- * attention sinks, so the maximum is found at once. Each load is made a segment before its use, to hide its latency. */
-
-#define PATTERN_PICKS 1
+/* The vertical-slash pattern: a block's picked columns, which are the other K and V, and then its ranges. The columns
+ * go first because they hold the attention sinks, so the maximum is found at once. Each load is made a segment before
+ * its use, to hide its latency. */
 
 typedef struct {
     int column, columns; /* from -64, which stands for the block's own keys */
@@ -63,6 +62,6 @@ INLINE bool walk_next(const job *j, const block *b, walk *w, segment *s)
 INLINE lanes_int pattern_sees(const job *j, const block *b, const segment *s, lanes_int token, int word)
 {
     const lanes_int end =
-        s->picked ? (lanes_int)TILE_KEYS : min(token + j->band.high + 1 - s->first, (lanes_int)s->count);
+        s->other ? (lanes_int)TILE_KEYS : min(token + j->band.high + 1 - s->first, (lanes_int)s->count);
     return keys_among(s->detail.x, s->detail.y, word) & keys_below(end, word);
 }

@@ -15,7 +15,7 @@ INLINE void score_blocks(local float8 *queries, const job *j, const piece *p, in
     barrier(CLK_LOCAL_MEM_FENCE);
     FOR_SHARED (key_block, 0, end) {
         float8 sums = 0.0f;
-#pragma unroll 8
+        OVERLAP_LOADS
         for (int d = 0; d < dim; d++)
             sums += queries[d] * pooled_k[(long)d * key_blocks + key_block];
         FOR_UNROLLED (i, FAR_BLOCKS_TOGETHER) {
@@ -34,8 +34,7 @@ KERNEL choose_blocks(JOB_ARGUMENTS)
     DECLARE_JOB(j);
     const int size = j.sparse.block_size, query_blocks = DIVIDE_UP(j.grid.queries, size);
     const int key_blocks = DIVIDE_UP(j.grid.keys, size), earlier_blocks = j.band.high / size;
-    global float *scores =
-        (global float *)(j.scratch + j.sparse.block_scores.offset + get_group_id(0) * j.sparse.block_scores.stride);
+    global float *scores = array_row(&j, j.sparse.block_scores, get_group_id(0));
 
     for (int item = get_group_id(0); item < j.grid.items; item += get_num_groups(0)) {
         const piece p = piece_at(&j, item, DIVIDE_UP(query_blocks, FAR_BLOCKS_TOGETHER), THREADS);

@@ -78,7 +78,7 @@ INLINE uint2 find_cut(local list_memory *memory, global const float *scores, int
     uint cut = 0;
     for (int shift = 24; shift >= 0; shift -= 8) {
         clear_counts(memory, DIGITS);
-#pragma unroll 8
+        OVERLAP_LOADS
         FOR_SHARED (i, 0, count) {
             const uint rank = rank_of(scores[i]) >> shift;
             if (rank / DIGITS == cut)
@@ -114,14 +114,14 @@ INLINE void list_largest(local list_memory *memory, global const float *scores, 
 
     const int2 own = own_stretch(count);
     uint better = 0, tied = 0;
-#pragma unroll 8
+    OVERLAP_LOADS
     for (int i = own.x; i < own.y; i++) {
         better += rank_of(scores[i]) < cut.x;
         tied += rank_of(scores[i]) == cut.x;
     }
     tied = sum_before(memory, tied).x;
     int at = sum_before(memory, better).x + min(tied, cut.y);
-#pragma unroll 8
+    OVERLAP_LOADS
     for (int i = own.x; i < own.y; i++) {
         const uint rank = rank_of(scores[i]);
         if (rank < cut.x || (rank == cut.x && tied++ < cut.y))
@@ -168,19 +168,4 @@ INLINE int count_below(global const int *sorted, int low, int high, int value)
             high = low + reach;
     }
     return low;
-}
-
-/* One of `each` pieces of work for every head of the launch. */
-typedef struct {
-    int batch, head, index;
-    bool live;
-} piece;
-
-/* Each head starts a new work-group, in which `size` work-items do a piece together. */
-INLINE piece piece_at(const job *j, uint group, int each, int size)
-{
-    const uint together = THREADS / size, groups_a_head = DIVIDE_UP(each, together), sequence = group / groups_a_head;
-    const int index = (group - sequence * groups_a_head) * together + get_local_id(0) / size;
-    const int heads = j->grid.listed_heads ? j->grid.listed_heads : j->grid.heads;
-    return (piece){sequence / heads, listed_head(j, sequence % heads), index, index < each};
 }

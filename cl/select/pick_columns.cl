@@ -16,6 +16,6 @@ KERNEL pick_columns(JOB_ARGUMENTS)
     if (!p.live)
         return;
     global const int *columns = array_at(&j, j.sparse.columns, p.batch, p.head);
-    pick_row(&j.k, &j.picked_k, &p, columns[p.index]);
-    pick_row(&j.v, &j.picked_v, &p, columns[p.index]);
+    pick_row(&j.k, &j.other_k, &p, columns[p.index]);
+    pick_row(&j.v, &j.other_q_or_v, &p, columns[p.index]);
 }

@@ -7,7 +7,7 @@ INLINE void pool(const job *j, const tensor *t, const piece *p, int tokens, glob
     global const uchar *start = row_at(t, p->batch, p->head / t->group, first);
     for (int column = get_local_id(0) % ROW_THREADS * CHUNK; column < t->format.width; column += ROW_THREADS * CHUNK) {
         chunk sum = 0.0f;
-#pragma unroll 8
+        OVERLAP_LOADS
         for (int row = 0; row < rows; row++)
             sum += load_chunk(t, start + row * t->token_stride, column);
         sum *= 1.0f / size;

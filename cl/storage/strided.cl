@@ -1,18 +1,30 @@
-/* Strided storage: K and V are plain tensors. */
+/* Strided storage: Q, K and V are plain tensors.
+ *
+ * A pattern says which of them have a second source, of the same format, for its `other` segments: OTHER_Q, OTHER_K and
+ * OTHER_V. With OTHER_V, each query head has other keys of its own. */
 
-/* K or V, or the rows that were picked from it, whose layout is at least as good. */
-INLINE tensor key_source(const job *j, const tensor *kv, const segment *s)
+INLINE tensor source_of(const tensor *usual, const tensor *other, bool is_other)
 {
-    tensor source = *kv;
-    if (PATTERN_PICKS && s->picked) {
-        source = kv == &j->k ? j->picked_k : j->picked_v;
-        source.format = kv->format;
-    }
+    tensor source = is_other ? *other : *usual;
+    source.format = usual->format;
     return source;
 }
 
-/* Each query head has picked rows of its own. */
-INLINE int source_head(const block *b, const segment *s) { return PATTERN_PICKS && s->picked ? b->head : b->key_head; }
+INLINE tensor key_source(const job *j, const tensor *kv, const segment *s)
+{
+    return kv == &j->k ? source_of(kv, &j->other_k, OTHER_K && s->other)
+                       : source_of(kv, &j->other_q_or_v, OTHER_V && s->other);
+}
+
+INLINE int source_head(const block *b, const segment *s) { return OTHER_V && s->other ? b->head : b->key_head; }
+
+/* Zero for a row that only pads the block. */
+INLINE chunk load_query(const job *j, const block *b, const segment *s, int row, int column)
+{
+    const tensor q = source_of(&j->q, &j->other_q_or_v, OTHER_Q && s->other);
+    const place p = place_of(j, b, row);
+    return p.live ? load_chunk(&q, row_at(&q, b->batch, (uint)p.head / q.group, p.token), column) : 0.0f;
+}
 
 /* Where the key in a slot lies in K or V. */
 INLINE global const uchar *key_row(const job *j, const tensor *kv, const block *b, const segment *s, int slot)

@@ -45,7 +45,7 @@ static far_status launch(far_submission *submission, far_kernel *kernel, const f
                          const far_task *task)
 {
     far_task planned = *task;
-    const bool may_split = task->walk == FAR_WALK_BAND;
+    const bool may_split = task->walk < FAR_WALK_BAND_BY_HEAD; /* the sparse walks ignore key intervals */
     far_grid_plan(&planned, variant, &submission->context->device, may_split);
     if (planned.params.grid.parts > 1)
         return launch_split(submission, kernel, variant, &planned);

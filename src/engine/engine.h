@@ -5,9 +5,13 @@
 #include "abi.h"
 #include "runtime/submission.h"
 
+_Static_assert(sizeof(far_params) + FAR_SLOT_COUNT * sizeof(uint64_t) <= 1024, "the arguments that OpenCL guarantees");
+
 /* The files of cl/pattern/. */
 typedef enum far_walk {
     FAR_WALK_BAND,
+    FAR_WALK_REROPE,
+    FAR_WALK_REROPE_BY_IDS,
     FAR_WALK_BAND_BY_HEAD,
     FAR_WALK_VERTICAL_SLASH,
     FAR_WALK_EXACT_LINES,
@@ -22,6 +26,11 @@ typedef struct far_task {
     far_walk walk;
     bool prepares_pattern; /* if so, it may leave a forced path that objects to it */
 } far_task;
+
+typedef struct far_binding {
+    cl_mem buffer;
+    far_view view;
+} far_binding;
 
 static inline bool far_task_is_empty(const far_task *task)
 {
@@ -39,8 +48,8 @@ far_status far_engine_key_scores(far_submission *submission, const far_task *tas
  * how many rows its blocks had. */
 far_status far_engine_weights(far_submission *submission, const far_task *task, int *strip_rows);
 
-/* No path has more keys in a tile, so the totals need this many more floats after their last. */
-enum { FAR_TOTALS_PADDING = 256 };
+/* Of any path. Arrays that are read in whole tiles are padded by this much. */
+enum { FAR_MAX_TILE_KEYS = 256 };
 
 /* See cl/merge.cl. */
 far_status far_engine_merge(far_submission *submission, const far_task *task);

@@ -2,8 +2,7 @@
 
 #include "engine/path.h"
 #include "runtime/numbers.h"
-
-#include <stdlib.h>
+#include "runtime/workspace.h"
 
 /* The K and V of a section. Small sections keep them in the cache. The last is as large as an H100's L2 can bear, so
  * that it has enough short items to even out the end of the launch. */
@@ -85,26 +84,14 @@ void far_grid_plan(far_task *task, const far_variant *variant, const far_device 
     grid->last_section = choose_section(task, packs * grid->parts, LAST_SECTION_BYTES);
 }
 
-far_status far_grid_workspace(const far_context *context, cl_mem *workspace)
-{
-    const size_t bytes = FAR_WORKSPACE_HEAD + (size_t)context->device.info.compute_units * FAR_WORKSPACE_PER_GROUP;
-    void *zeros = calloc(bytes, 1);
-    const far_status status =
-        zeros ? far_buffer_create(context, "the workspace", bytes, zeros, workspace) : FAR_NO_HOST_MEMORY();
-    free(zeros);
-    return status;
-}
-
 far_status far_grid_launch(far_submission *submission, far_kernel *kernel, const far_variant *variant, far_task *task)
 {
     far_context *context = submission->context;
     int64_t groups = task->params.grid.items;
     if (far_paths[variant->path]->persistent) {
         groups = far_min(groups, resident_groups(variant, &context->device));
-        if (!context->workspace)
-            FAR_TRY(far_grid_workspace(context, &context->workspace));
         if (!task->buffers[FAR_SLOT_WORKSPACE])
-            task->buffers[FAR_SLOT_WORKSPACE] = context->workspace;
+            FAR_TRY(far_workspace_get(context, &task->buffers[FAR_SLOT_WORKSPACE]));
     }
     const far_arguments arguments = {task->buffers, FAR_SLOT_COUNT, &task->params, sizeof task->params};
     FAR_TRY(far_submission_launch(submission, kernel, (size_t)groups, &arguments));

@@ -8,9 +8,6 @@
  * along its keys. */
 void far_grid_plan(far_task *task, const far_variant *variant, const far_device *device, bool may_split);
 
-/* Makes the workspace that persistent kernels need on this device. */
-far_status far_grid_workspace(const far_context *context, cl_mem *workspace);
-
 /* Launches a planned task, with the context's workspace unless it has its own. */
 far_status far_grid_launch(far_submission *submission, far_kernel *kernel, const far_variant *variant, far_task *task);
 

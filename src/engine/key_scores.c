@@ -31,6 +31,8 @@ far_status far_engine_weights(far_submission *submission, const far_task *task, 
     far_task_bind(&swapped, FAR_SLOT_Q, task->buffers[FAR_SLOT_K], from->views[FAR_SLOT_K]);
     far_task_bind(&swapped, FAR_SLOT_K, task->buffers[FAR_SLOT_Q], from->views[FAR_SLOT_Q]);
     far_task_unbind(&swapped, FAR_SLOT_V);
+    swapped.params.views[FAR_SLOT_BIAS].token_stride = from->views[FAR_SLOT_BIAS].dim_stride;
+    swapped.params.views[FAR_SLOT_BIAS].dim_stride = from->views[FAR_SLOT_BIAS].token_stride;
 
     far_tiles used = {0};
     FAR_TRY(far_ladder_run(submission, strip_rows ? FAR_LOOP_LINE_SUMS : FAR_LOOP_KEY_SCORES, &swapped, launch, &used));
@@ -46,7 +48,7 @@ far_status far_engine_key_scores(far_submission *submission, const far_task *tas
 
     const far_grid *grid = &task->params.grid;
     far_view totals = far_packed_view((far_format){FAR_F32, FAR_CONTIGUOUS, 1}, grid->heads, grid->queries);
-    const int64_t bytes = grid->batches * totals.batch_stride + FAR_TOTALS_PADDING * totals.token_stride;
+    const int64_t bytes = grid->batches * totals.batch_stride + FAR_MAX_TILE_KEYS * totals.token_stride;
     cl_mem scratch = NULL;
     FAR_TRY(far_submission_scratch(submission, bytes, &scratch, &totals.offset));
     far_task scoring = *task;

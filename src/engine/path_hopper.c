@@ -27,7 +27,7 @@ static const char *objection(const far_task *task)
 static void adjust(far_variant *variant, const far_task *task)
 {
     /* The maximum of the unscaled scores serves only for a positive scale. For the limits, see MAX_Q_EXPONENT. */
-    variant->fuses_scale = task->params.scale >= 0x1p-40F && task->params.scale <= 0x1p40F;
+    variant->fuses_scale = !variant->bias_type && task->params.scale >= 0x1p-40F && task->params.scale <= 0x1p40F;
 }
 
 static int panel_row_bytes(int width) { return (int)far_round_up(width, 64) * 2; }

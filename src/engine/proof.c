@@ -4,6 +4,7 @@
 
 #include "engine/grid.h"
 #include "engine/view.h"
+#include "runtime/workspace.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -60,7 +61,7 @@ static far_status pose(proof *p, const far_variant *variant)
     p->task.params = (far_params){.grid = {.batches = 1, .heads = 1, .queries = TOKENS, .keys = TOKENS},
                                   .band = {.low = -TOKENS, .high = TOKENS},
                                   .scale = (float)MATCH_SCORE / (float)variant->k.width};
-    FAR_TRY(far_grid_workspace(p->context, &p->task.buffers[FAR_SLOT_WORKSPACE]));
+    FAR_TRY(far_workspace_create(p->context, &p->task.buffers[FAR_SLOT_WORKSPACE]));
     FAR_TRY(fill(p, FAR_SLOT_Q, variant->q, query_element));
     FAR_TRY(fill(p, FAR_SLOT_K, variant->k, key_element));
     if (variant->loop == FAR_LOOP_KEY_SCORES) {
@@ -141,12 +142,13 @@ far_status far_prove(far_context *context, far_kernel *kernel, const far_variant
 {
     far_variant plain = *variant;
     plain.walk = FAR_WALK_BAND;
+    plain.bias_type = 0;
     if (plain.loop == FAR_LOOP_LINE_SUMS)
         plain.loop = FAR_LOOP_KEY_SCORES;
-    if (plain.walk == variant->walk && plain.loop == variant->loop)
+    if (plain.walk == variant->walk && plain.loop == variant->loop && !variant->bias_type)
         return prove_directly(context, kernel, variant);
 
-    /* These need a prepared pattern, but ask nothing more of the driver than their plain relatives do. */
+    /* These need more inputs, but ask nothing more of the driver than their plain relatives do. */
     if (!has_proven_kernel(context)) {
         far_kernel *relative = NULL;
         FAR_TRY(far_variant_kernel(context, &plain, &relative));

@@ -30,9 +30,9 @@ static far_task for_heads(const sparse_call *call, far_head_class first, far_hea
 static void bind_array(far_task *task, int slot, far_array array, far_type type, int64_t width)
 {
     far_view view = far_packed_view((far_format){(int)type, FAR_CONTIGUOUS, (int)width}, 1, 1);
-    view.offset = array.offset;
-    view.head_stride = array.stride;
-    view.batch_stride = array.stride * task->params.grid.heads;
+    view.offset = (int64_t)array.offset * FAR_ARRAY_UNIT;
+    view.head_stride = (int64_t)array.stride * FAR_ARRAY_UNIT;
+    view.batch_stride = view.head_stride * task->params.grid.heads;
     far_task_bind(task, slot, task->buffers[FAR_SLOT_SCRATCH], view);
 }
 
@@ -57,8 +57,8 @@ static far_status estimate_lines(const sparse_call *call)
     far_task summing = for_heads(call, FAR_TILED_LINE_HEADS, FAR_EXACT_LINE_HEADS);
     params->grid.first_listed = summing.params.grid.first_listed;
     params->grid.listed_heads = summing.params.grid.listed_heads;
-    bind_array(&last, FAR_SLOT_OUT, params->sparse.column_sums, FAR_F32, 1);
-    FAR_TRY(far_engine_weights(call->submission, &last, &summing.params.sparse.strip_rows));
+    bind_array(&last, FAR_SLOT_OUT, params->of.sparse.column_sums, FAR_F32, 1);
+    FAR_TRY(far_engine_weights(call->submission, &last, &summing.params.of.sparse.strip_rows));
     return far_utility_run(call->submission, FAR_SUM_DIAGONALS, &summing, params->grid.keys, 0);
 }
 
@@ -70,7 +70,7 @@ static far_status choose_lines(const sparse_call *call)
     if (call->needs.line_estimate)
         FAR_TRY(estimate_lines(call));
 
-    const far_sparse_scratch *arrays = &task.params.sparse;
+    const far_sparse_scratch *arrays = &task.params.of.sparse;
     const far_sparse_task *sparse = call->sparse;
     far_task_bind(&task, FAR_SLOT_GIVEN, sparse->given_columns.buffer, sparse->given_columns.view);
     far_task_bind(&task, FAR_SLOT_GIVEN_OFFSETS, sparse->given_offsets.buffer, sparse->given_offsets.view);
@@ -94,7 +94,7 @@ static far_status plan_lines(const sparse_call *call)
     if (!call->needs.exact_lines)
         return FAR_OK;
     const far_task task = for_heads(call, FAR_EXACT_LINE_HEADS, FAR_EXACT_LINE_HEADS);
-    return far_utility_run(call->submission, FAR_MARK_LINES, &task, arrays->column_bits.stride / 4, 0);
+    return far_utility_run(call->submission, FAR_MARK_LINES, &task, arrays->bitmap_words, 0);
 }
 
 static far_status choose_blocks(const sparse_call *call)
@@ -103,7 +103,7 @@ static far_status choose_blocks(const sparse_call *call)
     if (!task.params.grid.listed_heads)
         return FAR_OK;
     const far_grid *grid = &task.params.grid;
-    const far_sparse_scratch *arrays = &task.params.sparse;
+    const far_sparse_scratch *arrays = &task.params.of.sparse;
     if (call->needs.block_estimate)
         FAR_TRY(far_utility_run(call->submission, FAR_POOL_BLOCKS, &call->task,
                                 far_divide_up(grid->keys, arrays->block_size), 0));
@@ -160,19 +160,15 @@ static far_status run(far_submission *submission, const far_task *task, const fa
 {
     sparse_call call = {submission, sparse, *task, needs,
                         far_sparse_lay_out(task, sparse, needs, &submission->context->device)};
-    call.task.params.sparse = call.layout.arrays;
+    call.task.params.of.sparse = call.layout.arrays;
     FAR_TRY(far_table_buffer(submission->context, sparse->heads, (size_t)task->params.grid.heads * sizeof(far_head),
-                             &call.task.buffers[FAR_SLOT_HEADS]));
-    if (call.layout.bytes == 0)
-        return rehearse_and_run(&call, steps);
-
-    cl_mem *scratch = &call.task.buffers[FAR_SLOT_SCRATCH];
-    int64_t at_zero = 0; /* being the call's first request */
-    FAR_TRY(far_submission_scratch(submission, call.layout.bytes, scratch, &at_zero));
-    FAR_TRY(far_opencl(clRetainMemObject(*scratch), "retain the scratch"));
-    const far_status status = rehearse_and_run(&call, steps);
-    clReleaseMemObject(*scratch);
-    return status;
+                             &call.task.buffers[FAR_SLOT_TABLE]));
+    cl_mem scratch = NULL;
+    FAR_TRY(far_submission_hold_scratch(submission, call.layout.bytes, &scratch));
+    call.task.buffers[FAR_SLOT_SCRATCH] = scratch;
+    far_task_bind(&call.task, FAR_SLOT_OTHER_K, scratch, call.layout.picked_k);
+    far_task_bind(&call.task, FAR_SLOT_OTHER_Q_OR_V, scratch, call.layout.picked_v);
+    return rehearse_and_run(&call, steps);
 }
 
 static bool estimates_lines(const far_sparse_task *sparse)

@@ -16,11 +16,6 @@ typedef enum far_head_class {
     FAR_HEAD_CLASSES,
 } far_head_class;
 
-typedef struct far_binding {
-    cl_mem buffer;
-    far_view view;
-} far_binding;
-
 typedef struct far_sparse_task {
     far_head heads[FAR_MAX_SPARSE_HEADS];
     int class_first[FAR_HEAD_CLASSES + 1]; /* places among the listed heads */

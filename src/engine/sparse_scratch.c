@@ -1,39 +1,28 @@
 #include "engine/sparse_scratch.h"
 
-#include "engine/view.h"
+#include "engine/layout.h"
 
 enum {
-    ALIGNMENT = 256,
     SPAN_BYTES = 16,
     BLOCK_GROUPS_A_UNIT = 8, /* selection waits on barriers, so it wants many work-groups in flight */
 };
 
-static int64_t take(far_sparse_layout *layout, int64_t bytes)
-{
-    const int64_t offset = layout->bytes;
-    layout->bytes += far_round_up(bytes, ALIGNMENT);
-    return offset;
-}
-
 static far_array take_array(far_sparse_layout *layout, const far_grid *grid, int64_t count, size_t size)
 {
-    const int64_t stride = far_round_up(count * (int64_t)size, 16);
-    return (far_array){take(layout, stride * grid->batches * grid->heads), stride};
+    return far_take_array(&layout->bytes, (int64_t)grid->batches * grid->heads, count, size);
 }
 
 static far_view take_rows(far_sparse_layout *layout, const far_grid *grid, far_format like, int64_t rows)
 {
-    far_view view = far_aligned_view((far_type)like.type, like.width, grid->heads, rows);
-    view.offset = take(layout, view.batch_stride * grid->batches);
-    return view;
+    return far_take_rows(&layout->bytes, like, grid->batches, grid->heads, rows);
 }
 
 static void lay_out_estimate(far_sparse_layout *layout, const far_task *task)
 {
     const far_grid *grid = &task->params.grid;
     layout->totals = far_packed_view((far_format){FAR_F32, FAR_CONTIGUOUS, 1}, grid->heads, FAR_LAST_QUERIES);
-    layout->totals.offset =
-        take(layout, layout->totals.batch_stride * grid->batches + FAR_TOTALS_PADDING * layout->totals.token_stride);
+    layout->totals.offset = far_take(&layout->bytes, layout->totals.batch_stride * grid->batches +
+                                                         FAR_MAX_TILE_KEYS * layout->totals.token_stride);
     layout->discarded_out = take_rows(layout, grid, task->params.views[FAR_SLOT_Q].format, FAR_LAST_QUERIES);
 
     /* The smallest blocks have the most strip for their rows. */
@@ -53,8 +42,8 @@ static void lay_out_tiled_lines(far_sparse_layout *layout, const far_task *task)
     arrays->plan_words = (int)far_round_up(2 + 1 + far_divide_up(arrays->max_columns, 64) + 1, 2);
     arrays->plans =
         take_array(layout, grid, far_divide_up(grid->queries, FAR_SPARSE_TILE) * arrays->plan_words, sizeof(uint64_t));
-    arrays->picked_k = take_rows(layout, grid, task->params.views[FAR_SLOT_K].format, arrays->max_columns);
-    arrays->picked_v = take_rows(layout, grid, task->params.views[FAR_SLOT_V].format, arrays->max_columns);
+    layout->picked_k = take_rows(layout, grid, task->params.views[FAR_SLOT_K].format, arrays->max_columns);
+    layout->picked_v = take_rows(layout, grid, task->params.views[FAR_SLOT_V].format, arrays->max_columns);
 }
 
 static void lay_out_blocks(far_sparse_layout *layout, const far_task *task, far_sparse_needs needs,
@@ -64,16 +53,20 @@ static void lay_out_blocks(far_sparse_layout *layout, const far_task *task, far_
     far_sparse_scratch *arrays = &layout->arrays;
     const int64_t query_blocks = far_divide_up(grid->queries, arrays->block_size);
     const int64_t key_blocks = far_divide_up(grid->keys, arrays->block_size);
-    layout->block_groups = (int64_t)device->info.compute_units * BLOCK_GROUPS_A_UNIT;
+    const int dim = task->params.views[FAR_SLOT_Q].format.width;
+
+    /* As many as fill the device, but no more than keep their scores near the size of the pooled blocks. */
+    const int64_t units = device->info.compute_units;
+    layout->block_groups =
+        far_clamp((int64_t)grid->batches * grid->heads * dim / 4, units, units * BLOCK_GROUPS_A_UNIT);
     if (needs.block_lists)
         arrays->blocks = take_array(layout, grid, query_blocks * (arrays->max_blocks + 1), sizeof(int));
     if (!needs.block_estimate)
         return;
-    const int dim = task->params.views[FAR_SLOT_Q].format.width;
     arrays->pooled_q = take_array(layout, grid, query_blocks * dim, sizeof(float));
     arrays->pooled_k = take_array(layout, grid, key_blocks * dim, sizeof(float));
-    const int64_t stride = FAR_BLOCKS_TOGETHER * key_blocks * (int64_t)sizeof(float);
-    arrays->block_scores = (far_array){take(layout, stride * layout->block_groups), stride};
+    arrays->block_scores =
+        far_take_array(&layout->bytes, layout->block_groups, FAR_BLOCKS_TOGETHER * key_blocks, sizeof(float));
 }
 
 far_sparse_layout far_sparse_lay_out(const far_task *task, const far_sparse_task *sparse, far_sparse_needs needs,
@@ -96,7 +89,7 @@ far_sparse_layout far_sparse_lay_out(const far_task *task, const far_sparse_task
     if (needs.tiled_lines)
         lay_out_tiled_lines(&layout, task);
     if (needs.exact_lines) {
-        const int64_t words = grid->keys / 32 + 4; /* a tile reads three words from any key */
+        const int words = arrays->bitmap_words = grid->keys / 32 + 4; /* a tile reads three words from any key */
         arrays->column_bits = take_array(&layout, grid, words, sizeof(int));
         arrays->offset_bits = take_array(&layout, grid, words, sizeof(int));
     }

@@ -13,6 +13,7 @@ typedef struct far_sparse_needs {
 typedef struct far_sparse_layout {
     far_sparse_scratch arrays;
     far_view totals, discarded_out; /* of the estimate's first loop */
+    far_view picked_k, picked_v;    /* the columns' rows of K and V, side by side */
     int64_t block_groups;           /* work-groups that have rows of block scores */
     int64_t bytes;
 } far_sparse_layout;

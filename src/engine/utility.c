@@ -1,8 +1,9 @@
 #include "engine/utility.h"
 
-#include "engine/source.h"
+#include "engine/variant.h"
 #include "runtime/numbers.h"
 
+#include <farattn/attention.h>
 #include <stdio.h>
 
 enum { WHOLE_GROUP = 1 << 20, RUNGS = 3 };
@@ -13,7 +14,7 @@ static const struct {
     const char *files[5];
 } utilities[] = {
     [FAR_MERGE] = {"merge", 0, {"epilogue.cl", "merge.cl"}},
-    [FAR_SUM_DIAGONALS] = {"sum_diagonals", 1, {"select/lists.cl", "select/sum_diagonals.cl"}},
+    [FAR_SUM_DIAGONALS] = {"sum_diagonals", 1, {"select/sum_diagonals.cl"}},
     [FAR_CHOOSE_LINES] = {"choose_lines", WHOLE_GROUP, {"select/lists.cl", "select/choose_lines.cl"}},
     [FAR_TRACE_SPANS] = {"trace_spans",
                          1,
@@ -21,14 +22,18 @@ static const struct {
     [FAR_PLAN_BLOCKS] = {"plan_blocks",
                          1,
                          {"select/lists.cl", "pattern/lines.cl", "select/spans.cl", "select/plan_blocks.cl"}},
-    [FAR_PICK_COLUMNS] = {"pick_columns", FAR_ROW_THREADS, {"select/lists.cl", "select/pick_columns.cl"}},
+    [FAR_PICK_COLUMNS] = {"pick_columns", FAR_ROW_THREADS, {"select/pick_columns.cl"}},
     [FAR_MARK_LINES] = {"mark_lines", 1, {"select/lists.cl", "select/mark_lines.cl"}},
-    [FAR_POOL_BLOCKS] = {"pool_blocks", FAR_ROW_THREADS, {"select/lists.cl", "select/pool_blocks.cl"}},
+    [FAR_POOL_BLOCKS] = {"pool_blocks", FAR_ROW_THREADS, {"select/pool_blocks.cl"}},
     [FAR_CHOOSE_BLOCKS] = {"choose_blocks", WHOLE_GROUP, {"select/lists.cl", "select/choose_blocks.cl"}},
+    [FAR_LIST_POSITIONS] = {"list_positions", 1, {"rope/position.cl", "rope/list_positions.cl"}},
+    [FAR_ROTATE] = {"rotate_rows", 1, {"rope/position.cl", "rope/rotate.cl"}},
 };
 
 typedef struct {
     int utility, threads;
+    far_format x, out; /* these four for the rotation alone */
+    int width, interleaved;
 } rung;
 
 static far_status build(far_context *context, const rung *r, far_kernel **kernel)
@@ -38,7 +43,13 @@ static far_status build(far_context *context, const rung *r, far_kernel **kernel
     far_text source = {0};
     far_text_print(&source, "#define THREADS %d\n#define ROW_THREADS %d\n#define BLOCKS 1\n#define CHUNK 4\n",
                    r->threads, (int)far_min(r->threads, FAR_ROW_THREADS));
-    far_source_add(&source, FAR_FILES("abi.h", "base.cl", "tensor.cl", "job.cl"));
+    if (r->utility == FAR_ROTATE) {
+        far_text_print(&source, "#define DIM %d\n#define WIDTH %d\n#define INTERLEAVED %d\n", r->x.width, r->width,
+                       r->interleaved);
+        far_define_format(&source, "Q", r->x);
+        far_define_format(&source, "OUT", r->out);
+    }
+    far_source_add(&source, FAR_FILES("abi.h", "base.cl", "tensor.cl", "job.cl", "piece.cl"));
     far_source_add(&source, utilities[r->utility].files);
     const far_recipe recipe = {
         .description = description, .entry = utilities[r->utility].entry, .threads = (size_t)r->threads};
@@ -67,15 +78,32 @@ static far_status launch(far_submission *submission, const rung *r, const far_ta
                                  &arguments);
 }
 
-static far_status run(far_submission *submission, far_utility utility, const far_task *task, const work *w)
+static far_status run(far_submission *submission, rung r, const far_task *task, const work *w)
 {
-    /* A CPU runs a work-group's items one after another, so it gains nothing by having several. */
-    static const int for_gpus[RUNGS] = {256, 32, 1}, for_cpus[RUNGS] = {1, 2, 4};
-    const int *ladder = submission->context->device.info.type & CL_DEVICE_TYPE_GPU ? for_gpus : for_cpus;
+    /* A CPU runs a work-group's items one after another. Where they do not cooperate, that is a loop to vectorise. */
+    static const int for_gpus[RUNGS] = {256, 32, 1}, for_cpus[RUNGS] = {1, 2, 4}, for_cpu_loops[RUNGS] = {64, 8, 1};
+    const bool on_gpu = submission->context->device.info.type & CL_DEVICE_TYPE_GPU;
+    const int *ladder = on_gpu ? for_gpus : r.utility == FAR_ROTATE ? for_cpu_loops : for_cpus;
     far_status status = FAR_UNSUPPORTED;
-    for (int i = 0; i < RUNGS && status == FAR_UNSUPPORTED; i++)
-        status = launch(submission, &(rung){(int)utility, ladder[i]}, task, w);
+    for (int i = 0; i < RUNGS && status == FAR_UNSUPPORTED; i++) {
+        r.threads = ladder[i];
+        status = launch(submission, &r, task, w);
+    }
     return status;
+}
+
+far_status far_utility_rotate(far_submission *submission, const far_task *task, int width, bool interleaved)
+{
+    const far_view *views = task->params.views;
+    const rung r = {FAR_ROTATE, 0, views[FAR_SLOT_Q].format, views[FAR_SLOT_OUT].format, width, interleaved};
+    far_task grouped = *task;
+    far_grid *grid = &grouped.params.grid;
+    grid->keys = grid->heads;
+    grid->heads = (int)far_divide_up(grid->heads, FAR_HEADS_TOGETHER);
+    const int64_t pieces = grid->queries * (far_divide_up(width / 2, 4) + far_divide_up(r.x.width - width, 4));
+    FAR_REQUIRE(pieces <= FAR_MAX_ROWS, "tokens x dim is %d x %d; to rotate or copy, it must stay below 2^32",
+                grid->queries, r.x.width);
+    return run(submission, r, &grouped, &(work){(int64_t)grid->batches * grid->heads, pieces, 0, 1});
 }
 
 far_status far_utility_run(far_submission *submission, far_utility utility, const far_task *task, int64_t pieces,
@@ -83,7 +111,7 @@ far_status far_utility_run(far_submission *submission, far_utility utility, cons
 {
     const far_grid *grid = &task->params.grid;
     const int64_t heads = grid->listed_heads ? grid->listed_heads : grid->heads;
-    return run(submission, utility, task,
+    return run(submission, (rung){(int)utility}, task,
                &(work){grid->batches * heads, pieces, max_groups, utilities[utility].piece_threads});
 }
 
@@ -92,12 +120,13 @@ far_status far_engine_merge(far_submission *submission, const far_task *task)
     const far_grid *grid = &task->params.grid;
     const int64_t rows = (int64_t)grid->batches * grid->heads * grid->queries;
     const bool has_columns = task->params.views[FAR_SLOT_OUT].format.type || task->params.views[FAR_SLOT_O].format.type;
-    return rows ? run(submission, FAR_MERGE, task, &(work){1, rows, 0, has_columns ? FAR_ROW_THREADS : 1}) : FAR_OK;
+    return rows ? run(submission, (rung){FAR_MERGE}, task, &(work){1, rows, 0, has_columns ? FAR_ROW_THREADS : 1})
+                : FAR_OK;
 }
 
 void far_engine_prepare_merge(const far_submission *submission)
 {
     static const far_task nothing;
     far_submission rehearsal = {.context = submission->context, .call.prepare = true};
-    run(&rehearsal, FAR_MERGE, &nothing, &(work){.piece_threads = 1});
+    run(&rehearsal, (rung){FAR_MERGE}, &nothing, &(work){.piece_threads = 1});
 }

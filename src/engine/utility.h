@@ -1,5 +1,5 @@
-/* Kernels that belong to no path. They take their formats at run time, so one build of each serves every call, and have
- * a short ladder of work-group sizes. */
+/* Kernels that belong to no path. All but the rotation take their formats at run time, so one build of each serves
+ * every call, and have a short ladder of work-group sizes. */
 #ifndef FAR_UTILITY_H
 #define FAR_UTILITY_H
 
@@ -15,11 +15,16 @@ typedef enum far_utility {
     FAR_MARK_LINES,
     FAR_POOL_BLOCKS,
     FAR_CHOOSE_BLOCKS,
+    FAR_LIST_POSITIONS,
+    FAR_ROTATE,
 } far_utility;
 
-/* Launches a kernel of cl/select/ on this many pieces of work for each of the task's heads. With `max_groups`, the
+/* Launches a kernel on this many pieces of work for each of the task's heads. With `max_groups`, the
  * work-groups loop. */
 far_status far_utility_run(far_submission *submission, far_utility utility, const far_task *task, int64_t pieces,
                            int64_t max_groups);
+
+/* Launches the rotation, which is built for the formats of the task's Q and output, and for the pairing. */
+far_status far_utility_rotate(far_submission *submission, const far_task *task, int width, bool interleaved);
 
 #endif

@@ -11,10 +11,13 @@ static const char *const entries[] = {
 static const struct {
     const char *adjective;
     const char *files[3];
+    bool other_q, other_v; /* each comes with another K: see cl/storage/strided.cl */
 } walks[] = {
-    [FAR_WALK_BAND] = {"", {"pattern/band.cl"}},
-    [FAR_WALK_BAND_BY_HEAD] = {"streaming ", {"pattern/band.cl"}},
-    [FAR_WALK_VERTICAL_SLASH] = {"vertical-slash ", {"pattern/lines.cl", "pattern/vertical_slash.cl"}},
+    [FAR_WALK_BAND] = {"", {"pattern/band_walk.cl", "pattern/band.cl"}},
+    [FAR_WALK_REROPE] = {"ReRoPE ", {"pattern/band_walk.cl", "pattern/rerope.cl"}, .other_q = true},
+    [FAR_WALK_REROPE_BY_IDS] = {"ReRoPE-by-ids ", {"pattern/band_walk.cl", "pattern/rerope.cl"}, .other_q = true},
+    [FAR_WALK_BAND_BY_HEAD] = {"streaming ", {"pattern/band_walk.cl", "pattern/band.cl"}},
+    [FAR_WALK_VERTICAL_SLASH] = {"vertical-slash ", {"pattern/lines.cl", "pattern/vertical_slash.cl"}, .other_v = true},
     [FAR_WALK_EXACT_LINES] = {"exact-lines ", {"pattern/exact_lines.cl"}},
     [FAR_WALK_BLOCK_SPARSE] = {"block-sparse ", {"pattern/block_sparse.cl"}},
 };
@@ -29,7 +32,8 @@ far_variant far_variant_of(far_loop loop, far_path path, const far_task *task)
                            .k = views[FAR_SLOT_K].format,
                            .v = views[FAR_SLOT_V].format,
                            .out = views[FAR_SLOT_OUT].format,
-                           .o = views[FAR_SLOT_O].format};
+                           .o = views[FAR_SLOT_O].format,
+                           .bias_type = views[FAR_SLOT_BIAS].format.type};
     if (loop == FAR_LOOP_ATTEND) {
         /* An absent output or state takes its usual format, so that one kernel serves plain calls, stages and splits.
          */
@@ -44,7 +48,7 @@ far_variant far_variant_of(far_loop loop, far_path path, const far_task *task)
     return variant;
 }
 
-static void define_format(far_text *source, const char *name, far_format format)
+void far_define_format(far_text *source, const char *name, far_format format)
 {
     far_text_print(source, "#define %s_FORMAT %d, %d, %d\n#define %s_TYPE_NAME %s\n", name, format.type, format.layout,
                    format.width, name, far_type_name((far_type)format.type));
@@ -60,6 +64,11 @@ static void define_constants(const far_variant *variant, far_text *source)
         {"LOOP_ATTEND", variant->loop == FAR_LOOP_ATTEND},
         {"SUMS_DIAGONALS", variant->loop == FAR_LOOP_LINE_SUMS},
         {"BAND_BY_HEAD", variant->walk == FAR_WALK_BAND_BY_HEAD},
+        {"POSITION_IDS", variant->walk == FAR_WALK_REROPE_BY_IDS},
+        {"OTHER_Q", walks[variant->walk].other_q},
+        {"OTHER_K", walks[variant->walk].other_q || walks[variant->walk].other_v},
+        {"OTHER_V", walks[variant->walk].other_v},
+        {"BIAS_TYPE", variant->bias_type},
         {"PERSISTENT", far_paths[variant->path]->persistent},
         {"THREADS", tiles->threads},
         {"BLOCKS", tiles->blocks},
@@ -77,11 +86,11 @@ static void define_constants(const far_variant *variant, far_text *source)
     for (size_t i = 0; i < FAR_COUNT(constants); i++)
         far_text_print(source, "#define %s %d\n", constants[i].name, constants[i].value);
     far_text_print(source, "#define ENTRY %s\n", entries[variant->loop]);
-    define_format(source, "Q", variant->q);
-    define_format(source, "K", variant->k);
-    define_format(source, "V", variant->v);
-    define_format(source, "OUT", variant->out);
-    define_format(source, "O", variant->o);
+    far_define_format(source, "Q", variant->q);
+    far_define_format(source, "K", variant->k);
+    far_define_format(source, "V", variant->v);
+    far_define_format(source, "OUT", variant->out);
+    far_define_format(source, "O", variant->o);
 }
 
 void far_variant_source(const far_variant *variant, far_text *source)
@@ -92,7 +101,7 @@ void far_variant_source(const far_variant *variant, far_text *source)
     far_source_add(source, path->layout_files);
     far_source_add(source, FAR_FILES("tensor.cl", "job.cl", "mask.cl"));
     far_source_add(source, walks[variant->walk].files);
-    far_source_add(source, FAR_FILES("storage/strided.cl", "softmax.cl", "weights.cl", "epilogue.cl"));
+    far_source_add(source, FAR_FILES("storage/strided.cl", "scores.cl", "softmax.cl", "weights.cl", "epilogue.cl"));
     far_source_add(source, path->kernel_files);
 }
 

@@ -22,11 +22,13 @@ typedef struct far_variant {
     int loop, path, walk;
     far_tiles tiles;
     far_format q, k, v, out, o;
-    int fuses_scale;
+    int bias_type, fuses_scale;
 } far_variant;
 
 /* The variant for a task, but for its tiles. */
 far_variant far_variant_of(far_loop loop, far_path path, const far_task *task);
+
+void far_define_format(far_text *source, const char *name, far_format format);
 
 /* Assembles the variant's kernel from the files in cl/. */
 void far_variant_source(const far_variant *variant, far_text *source);

@@ -1,5 +1,14 @@
 #include "ops/request.h"
 
+far_status far_request_attend(far_request *request, const far_attention *attention)
+{
+    if (attention->sparse)
+        return far_request_attend_sparse(request, attention->sparse);
+    if (attention->rerope)
+        return far_request_attend_rerope(request, attention);
+    return far_engine_attend(&request->submission, &request->task);
+}
+
 static far_status attend(far_request *request, const far_attention *attention)
 {
     FAR_REQUIRE(attention, "attention is NULL");

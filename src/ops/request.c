@@ -88,9 +88,11 @@ far_status far_request_check(far_request *request, const far_tensor *tensor, con
     const char *name = expected->name;
     FAR_REQUIRE(far_tensor_is_given(tensor), "%s is missing: it has no type and no buffer", name);
     for (int axis = 0; axis < FAR_AXES; axis++)
-        FAR_REQUIRE(tensor->shape[axis] == expected->shape[axis],
-                    "%s has %s %" PRId64 " in its shape, which must be %" PRId64 " to agree with %s", name,
-                    far_axis_names[axis], tensor->shape[axis], expected->shape[axis], expected->shape_from);
+        FAR_REQUIRE(tensor->shape[axis] == expected->shape[axis] ||
+                        (tensor->shape[axis] == 1 && expected->broadcasts[axis]),
+                    "%s has %s %" PRId64 " in its shape, which must be %" PRId64 "%s to agree with %s", name,
+                    far_axis_names[axis], tensor->shape[axis], expected->shape[axis],
+                    expected->broadcasts[axis] ? ", or 1," : "", expected->shape_from);
     FAR_REQUIRE(expected->type ? tensor->type == expected->type : far_type_is_float(tensor->type),
                 "%s has type %s (%d); it must be %s", name, far_type_name(tensor->type), (int)tensor->type,
                 expected->type ? far_type_name(expected->type) : "f32, f16 or bf16");
@@ -139,6 +141,21 @@ static far_status set_scale(far_request *request, const far_attention *attention
     return FAR_OK;
 }
 
+static far_status add_bias(far_request *request, const far_attention *attention)
+{
+    if (!far_tensor_is_given(&attention->bias))
+        return FAR_OK;
+    FAR_REQUIRE(!attention->sparse, "bias is given, but the sparse patterns take none");
+    const far_grid *grid = &request->task.params.grid;
+    const far_expected expected = {FAR_SLOT_BIAS,
+                                   "bias",
+                                   FAR_READ,
+                                   {grid->batches, grid->heads, grid->queries, grid->keys},
+                                   "q and k, as [batch, heads, queries, keys]",
+                                   .broadcasts = {true, true, true, true}};
+    return far_request_add(request, &attention->bias, &expected);
+}
+
 far_status far_request_add_scoring(far_request *request, const far_attention *attention)
 {
     const far_tensor *q = &attention->q, *k = &attention->k;
@@ -154,6 +171,8 @@ far_status far_request_add_scoring(far_request *request, const far_attention *at
         request, k,
         &(far_expected){FAR_SLOT_K, "k", FAR_READ, {q->shape[FAR_BATCH], kv_heads, keys, q->shape[FAR_DIM]}, "q"}));
     FAR_TRY(set_scale(request, attention));
+    FAR_REQUIRE(!attention->sparse || !attention->rerope, "sparse and rerope are both set");
+    FAR_TRY(add_bias(request, attention));
     return far_band_of(attention, &request->task.params.band);
 }
 

@@ -7,10 +7,13 @@
 
 #include <farattn/attention.h>
 
+/* A last stage with ReRoPE has the most: nine tensors, two each of tables and ids, and the caller's scratch. */
+enum { FAR_MAX_OPERANDS = 14 };
+
 typedef struct far_request {
     far_submission submission;
     far_task task;
-    far_operand operands[FAR_VIEW_COUNT + 4]; /* and three given lists, and the caller's scratch */
+    far_operand operands[FAR_MAX_OPERANDS];
     int operand_count;
 } far_request;
 
@@ -27,8 +30,9 @@ typedef struct far_expected {
     const char *name;
     int access;
     int64_t shape[FAR_AXES];
-    const char *shape_from; /* what the shape must agree with */
-    far_type type;          /* or any float type */
+    const char *shape_from;    /* what the shape must agree with */
+    far_type type;             /* or any float type */
+    bool broadcasts[FAR_AXES]; /* the axes that may also be 1 */
 } far_expected;
 
 /* Checks a tensor, also against those added before it. */
@@ -44,13 +48,16 @@ far_status far_request_add_rows(far_request *request, const far_tensor *tensor, 
 /* Adds the output and, if it is present, the lse. */
 far_status far_request_add_result(far_request *request, const far_tensor *out, const far_tensor *lse, int64_t width);
 
-/* Adds Q and K, with the scale and the mask. */
+/* Adds Q and K, with the scale, the bias and the mask. */
 far_status far_request_add_scoring(far_request *request, const far_attention *attention);
 
 far_status far_request_add_values(far_request *request, const far_attention *attention);
 
-/* Hands a complete request to the engine, with the patterns of `attention` if it has any. */
+/* Hands a complete request to the engine, with the patterns or the ReRoPE of `attention` if it has any. */
 far_status far_request_attend(far_request *request, const far_attention *attention);
+
+far_status far_request_attend_sparse(far_request *request, const struct far_sparse *sparse);
+far_status far_request_attend_rerope(far_request *request, const far_attention *attention);
 
 /* Whether the caller filled in any of an optional tensor. */
 bool far_tensor_is_given(const far_tensor *tensor);

@@ -105,17 +105,11 @@ static far_status describe(far_request *request, const far_sparse *sparse, far_s
     return FAR_OK;
 }
 
-static far_status attend_sparse(far_request *request, const far_sparse *sparse)
+far_status far_request_attend_sparse(far_request *request, const far_sparse *sparse)
 {
     far_sparse_task task;
     FAR_TRY(describe(request, sparse, &task));
     return far_engine_attend_sparse(&request->submission, &request->task, &task);
-}
-
-far_status far_request_attend(far_request *request, const far_attention *attention)
-{
-    return attention->sparse ? attend_sparse(request, attention->sparse)
-                             : far_engine_attend(&request->submission, &request->task);
 }
 
 static far_status describe_choice(far_request *request, const far_attention *attention, far_sparse_task *task)

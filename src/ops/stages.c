@@ -149,7 +149,8 @@ static far_status score(far_request *request, const far_state *state, const far_
                         const far_tensor *scores)
 {
     FAR_REQUIRE(state && stage, "%s is NULL", state ? "stage" : "state");
-    FAR_REQUIRE(!stage->sparse, "the stage has sparse set, and such a stage has no key scores");
+    FAR_REQUIRE(!stage->sparse && !stage->rerope, "the stage has %s set, and such a stage has no key scores",
+                stage->sparse ? "sparse" : "rerope");
     FAR_TRY(far_request_add_scoring(request, stage));
     FAR_TRY(add_state(request, state, &own, FAR_READ, 0));
     const far_grid *grid = &request->task.params.grid;

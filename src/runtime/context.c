@@ -147,9 +147,3 @@ void far_context_destroy(far_context **context)
 cl_command_queue far_context_queue(const far_context *context) { return context ? context->options.queue : NULL; }
 cl_context far_context_opencl(const far_context *context) { return context ? context->opencl : NULL; }
 cl_device_id far_context_device(const far_context *context) { return context ? context->device.id : NULL; }
-
-far_status far_finish(far_context *context)
-{
-    FAR_REQUIRE(context, "context is NULL");
-    return far_logged(context, far_opencl(clFinish(context->options.queue), "finish the queue"));
-}

@@ -18,8 +18,9 @@ struct far_context {
     pthread_mutex_t lock; /* guards all that follows */
     struct far_kernel *kernels;
     struct far_table *tables;
-    cl_event latest;  /* on an out-of-order queue: the end of the latest call */
-    cl_mem workspace; /* for persistent kernels, which leave it ready for the next launch */
+    cl_event latest;   /* on an out-of-order queue: the end of the latest call */
+    cl_mem workspace;  /* for persistent kernels, which leave it ready for the next launch */
+    bool has_read_ids; /* since the latest far_finish(), so the workspace may have a bad one to report */
     cl_mem scratch;
     uint64_t scratch_bytes;
 };

@@ -95,6 +95,8 @@ far_status far_submission_close(far_submission *submission, far_status status)
         replace_event(&submission->latest, NULL);
     if (status == FAR_OK && call->report)
         *call->report = submission->report;
+    if (submission->held_scratch)
+        clReleaseMemObject(submission->held_scratch);
     if (status == FAR_UNSUPPORTED)
         far_kernels_pardon(context);
     pthread_mutex_unlock(&context->lock);
@@ -133,6 +135,17 @@ far_status far_submission_scratch(far_submission *submission, int64_t more_bytes
         context->scratch_bytes = size;
     }
     *scratch = context->scratch;
+    return FAR_OK;
+}
+
+far_status far_submission_hold_scratch(far_submission *submission, int64_t bytes, cl_mem *scratch)
+{
+    if (bytes == 0)
+        return FAR_OK;
+    int64_t offset = 0;
+    FAR_TRY(far_submission_scratch(submission, bytes, scratch, &offset));
+    FAR_TRY(far_opencl(clRetainMemObject(*scratch), "retain the scratch"));
+    submission->held_scratch = *scratch;
     return FAR_OK;
 }
 

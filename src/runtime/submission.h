@@ -10,6 +10,7 @@ typedef struct far_submission {
     far_call call;
     far_report report;
     int64_t scratch_taken;
+    cl_mem held_scratch;
     cl_event latest; /* of the latest command, where anything needs it */
 } far_submission;
 
@@ -20,8 +21,11 @@ far_status far_submission_open(far_submission *submission, far_context *context,
 far_status far_submission_close(far_submission *submission, far_status status);
 
 /* Takes more of the call's scratch, from an offset that is a multiple of 256. The pool may replace its buffer
- * to make room, so retain one that is still needed across a second request. */
+ * to make room, and then a buffer from an earlier request is gone. */
 far_status far_submission_scratch(far_submission *submission, int64_t more_bytes, cl_mem *scratch, int64_t *offset);
+
+/* The call's first request, from offset 0, in a buffer that lasts until the call is closed. */
+far_status far_submission_hold_scratch(far_submission *submission, int64_t bytes, cl_mem *scratch);
 
 /* A kernel's arguments: buffers, any of them NULL, and then one struct. */
 typedef struct far_arguments {

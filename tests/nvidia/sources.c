@@ -31,6 +31,8 @@ static const sample samples[] = {
     {"block-sparse-128", FAR_LOOP_ATTEND, FAR_F16, FAR_F16, 128, 128, 0, FAR_WALK_BLOCK_SPARSE},
     {"exact-lines-64", FAR_LOOP_ATTEND, FAR_F16, FAR_F16, 64, 64, 0, FAR_WALK_EXACT_LINES},
     {"streaming-heads-128", FAR_LOOP_ATTEND, FAR_F16, FAR_F16, 128, 128, 0, FAR_WALK_BAND_BY_HEAD},
+    {"rerope-128", FAR_LOOP_ATTEND, FAR_F16, FAR_F16, 128, 128, 0, FAR_WALK_REROPE},
+    {"rerope-ids-128", FAR_LOOP_ATTEND, FAR_F16, FAR_F16, 128, 128, 0, FAR_WALK_REROPE_BY_IDS},
     {"line-sums-128", FAR_LOOP_LINE_SUMS, FAR_F16, FAR_F16, 128, 0, 0},
     {"key-scores-128", FAR_LOOP_KEY_SCORES, FAR_F16, FAR_F16, 128, 0, 0},
 };

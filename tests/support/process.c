@@ -5,11 +5,25 @@
 #include <fcntl.h>
 #include <spawn.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 extern char **environ;
+static char **first_environment;
+
+/* Khronos's OpenCL loader cuts OCL_ICD_FILENAMES short where it lies, and a child would miss every later driver. */
+__attribute__((constructor)) static void copy_environment(void)
+{
+    char *const *original = environ;
+    size_t count = 0;
+    while (original[count])
+        count++;
+    first_environment = calloc(count + 1, sizeof *first_environment);
+    for (size_t i = 0; first_environment && i < count; i++)
+        first_environment[i] = strdup(original[i]);
+}
 
 process start_process(const char *const *command)
 {
@@ -19,7 +33,7 @@ process start_process(const char *const *command)
     posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
     posix_spawn_file_actions_addopen(&files, STDOUT_FILENO, format("%s/out", started.folder), O_WRONLY | O_CREAT, 0600);
     posix_spawn_file_actions_addopen(&files, STDERR_FILENO, format("%s/err", started.folder), O_WRONLY | O_CREAT, 0600);
-    const int error = posix_spawnp(&started.id, command[0], &files, NULL, (char *const *)command, environ);
+    const int error = posix_spawnp(&started.id, command[0], &files, NULL, (char *const *)command, first_environment);
     posix_spawn_file_actions_destroy(&files);
     ck_assert_msg(error == 0, "cannot start %s: %s", command[0], strerror(error));
     return started;

@@ -18,6 +18,9 @@
 #define HAS_BUILTIN(name) 0
 #endif
 
+#undef END_DIVERGENCE
+#define END_DIVERGENCE()
+
 typedef float16 lanes;
 typedef int16 lanes_int;
 
@@ -27,6 +30,7 @@ typedef struct {
     lanes scale[OWN_ROWS];
     lanes q[DIM_CHUNKS * CHUNK][OWN_ROWS];
     lanes o[V_DIM_CHUNKS * CHUNK][OWN_ROWS];
+    int q_source;     /* whether q holds the other Q; -1 while it holds none */
     int live_vectors; /* the later ones only pad the block */
 } tile;
 

@@ -61,17 +61,23 @@ INLINE void prefetch_key(const job *j, const tensor *kv, const block *b, const s
         prefetch_line(row + at);
 }
 
-INLINE void tile_begin(tile *t, const job *j, const block *b)
+INLINE void take_queries(tile *t, const job *j, const block *b, const segment *s)
 {
-    t->live_vectors = DIVIDE_UP(b->tokens * j->grid.pack, LANES);
+    t->q_source = OTHER_Q && s->other;
     FOR_ROLLED (r, t->live_vectors) {
         chunk queries[DIM_CHUNKS][LANES];
         FOR_ROLLED (lane, LANES)
             FOR_ROLLED (c, DIM_CHUNKS)
-                queries[c][lane] = load_query(j, b, r * LANES + lane, c * CHUNK);
+                queries[c][lane] = load_query(j, b, s, r * LANES + lane, c * CHUNK);
         FOR_ROLLED (c, DIM_CHUNKS)
             transpose(&t->q[c * CHUNK][r], OWN_ROWS, queries[c], 1);
     }
+}
+
+INLINE void tile_begin(tile *t, const job *j, const block *b)
+{
+    t->live_vectors = DIVIDE_UP(b->tokens * j->grid.pack, LANES);
+    t->q_source = -1;
     FOR_KEYS (k)
         FOR_ROWS (r)
             t->scores[k][r] = 0.0f;
@@ -106,6 +112,8 @@ INLINE void score_strips(tile *t, const job *j, const block *b, const segment *s
 /* A height must be a constant, to keep the sums in registers. */
 INLINE void tile_score(tile *t, const job *j, const block *b, const segment *s)
 {
+    if (t->q_source != (OTHER_Q && s->other))
+        take_queries(t, j, b, s);
     if (takes_full_height(t))
         score_strips(t, j, b, s, FULL_HEIGHT);
     else

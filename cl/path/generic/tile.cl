@@ -43,7 +43,7 @@ INLINE void tile_score(tile *t, const job *j, const block *b, const segment *s)
         const int first = slice * SLICE_CHUNKS;
         barrier(CLK_LOCAL_MEM_FENCE);
         FOR_SLICE (row, c, BLOCK_ROWS, SLICE_CHUNKS)
-            t->memory->slices.scoring.q[row][c] = load_query(j, b, row, (first + c) * CHUNK);
+            t->memory->slices.scoring.q[row][c] = load_query(j, b, s, row, (first + c) * CHUNK);
         FOR_SLICE (slot, c, TILE_KEYS, SLICE_CHUNKS)
             t->memory->slices.scoring.k[slot][c] = load_key(j, &j->k, b, s, slot, (first + c) * CHUNK);
         barrier(CLK_LOCAL_MEM_FENCE);

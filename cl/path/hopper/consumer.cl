@@ -25,10 +25,11 @@ INLINE mask mask_for(const consumer *c, const job *j, const order *o)
     return mask_of(j, &v.block, &v.segment);
 }
 
-INLINE void begin_block(consumer *c, tile *t, const job *j, const order *o)
+INLINE void change_queries(consumer *c, tile *t, const job *j, const order *o)
 {
-    const block b = visit_of(c, o)->block;
-    take_queries(t, c->ring, c->index, &c->q_lap, j, &b);
+    const visit v = *visit_of(c, o);
+    if (o->flags & FIRST_OF_Q)
+        take_queries(t, c->ring, c->index, &c->q_lap, j, &v);
 }
 
 INLINE void begin_scores(const consumer *c, tile *t, const order *o)
@@ -77,7 +78,8 @@ INLINE bool multiply(consumer *c, tile *t, softmax *sm, const job *j, orders *o,
         else
             wgmma_wait_all();
         end_scores(c, t, j, &o->now);
-        raised = softmax_update(t, sm, j, &m);
+        const visit v = *visit_of(c, &o->now);
+        raised = softmax_update(t, sm, j, &v.block, &v.segment, &m);
         pin_scores(t);
     }
     if (values) {
@@ -104,10 +106,9 @@ INLINE void follow_order(consumer *c, tile *t, softmax *sm, const job *j, orders
 {
     const int now = o->now.flags, before = o->before.flags;
     softmax ended = *sm;
-    if (now & FIRST) {
-        begin_block(c, t, j, &o->now);
+    change_queries(c, t, j, &o->now);
+    if (now & FIRST)
         softmax_begin(sm);
-    }
 
     bool raised = false;
     if (now & before & VISIT)
@@ -127,7 +128,7 @@ INLINE void follow_order(consumer *c, tile *t, softmax *sm, const job *j, orders
     o->now = o->next;
 }
 
-INLINE bool is_mid_block(const order *o) { return (o->flags & (VISIT | FIRST | LAST)) == VISIT; }
+INLINE bool is_mid_block(const order *o) { return (o->flags & (VISIT | FIRST_OF_Q | LAST_OF_Q)) == VISIT; }
 
 INLINE void consume(consumer *c, const job *j)
 {
@@ -156,10 +157,9 @@ INLINE void consume(consumer *c, const job *j)
 #endif
     weights sums;
     for (order o = receive_order(c); o.flags & GOES_ON; o = receive_order(c)) {
-        if (o.flags & FIRST) {
-            begin_block(c, &t, j, &o);
+        change_queries(c, &t, j, &o);
+        if (o.flags & FIRST)
             weights_begin(&sums);
-        }
         begin_scores(c, &t, &o);
         const visit v = *visit_of(c, &o);
         const mask m = mask_for(c, j, &o);
@@ -167,7 +167,7 @@ INLINE void consume(consumer *c, const job *j)
         wgmma_wait_all();
         end_scores(c, &t, j, &o);
 
-        weights_add(&t, &sums, &v.segment, &m);
+        weights_add(&t, &sums, j, &v.block, &v.segment, &m);
         if (o.flags & LAST)
             weights_store(&t, &sums, j, &v.block);
     }

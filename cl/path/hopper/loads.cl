@@ -3,8 +3,8 @@
 /* Q of another type or layout than the copy engine can take is converted by its consumer. */
 #define COPIES_Q(j) ((j)->q.format.type == (j)->k.format.type && (j)->q.format.layout == FAR_ALIGNED)
 
-/* A map of picked rows follows that of their source. */
-enum { Q_MAP, OUT_MAP, K_MAP, PICKED_K_MAP, V_MAP, PICKED_V_MAP, MAP_BYTES = 128 };
+/* The map of a tensor's other source follows its own. No pattern has both another Q and another V. */
+enum { OUT_MAP, K_MAP, Q_MAP = K_MAP + 2, V_MAP = Q_MAP + 1 + OTHER_Q, MAP_BYTES = 128 };
 
 INLINE global uchar *tensor_map(const job *j, int which)
 {
@@ -72,10 +72,12 @@ INLINE void write_maps(local ring *r, const job *j, uint warp)
         write_key_map(j, K_MAP, draft, &j->k, j->grid.keys);
     if (warp == V_MAP && LOOP_ATTEND)
         write_key_map(j, V_MAP, draft, &j->v, j->grid.keys);
-    if (warp == PICKED_K_MAP && PATTERN_PICKS)
-        write_key_map(j, PICKED_K_MAP, draft, &j->picked_k, j->sparse.max_columns);
-    if (warp == PICKED_V_MAP && PATTERN_PICKS)
-        write_key_map(j, PICKED_V_MAP, draft, &j->picked_v, j->sparse.max_columns);
+    if (OTHER_Q && warp == Q_MAP + 1 && COPIES_Q(j))
+        write_block_map(j, Q_MAP + 1, draft, &j->other_q_or_v);
+    if (OTHER_K && warp == K_MAP + 1)
+        write_key_map(j, K_MAP + 1, draft, &j->other_k, OTHER_V ? j->sparse.max_columns : j->grid.keys);
+    if (OTHER_V && warp == V_MAP + 1)
+        write_key_map(j, V_MAP + 1, draft, &j->other_q_or_v, j->sparse.max_columns);
     fence_async_proxy();
 }
 
@@ -109,8 +111,9 @@ INLINE bool receive_load(local ring *r, uint step, load *l)
 INLINE void load_keys(local ring *r, const job *j, bool values)
 {
     const int map = values ? V_MAP : K_MAP;
-    FOR_UNROLLED (picked, 1 + PATTERN_PICKS)
-        acquire_map(j, map + picked);
+    const bool has_other = values ? OTHER_V : OTHER_K;
+    FOR_UNROLLED (other, 1 + has_other)
+        acquire_map(j, map + other);
 
     load l;
     for (uint step = 0, stage = 0; receive_load(r, step, &l); step++, stage = next_stage(stage)) {
@@ -118,8 +121,8 @@ INLINE void load_keys(local ring *r, const job *j, bool values)
         mbarrier_wait(values ? &evicted->v.free : &evicted->k.free, lap_of(step - STAGES));
         if (lane_id() == 0)
             copy_tile(local_address(r->kv[stage]) + (values ? K_TILE_BYTES : 0), values ? V_PANELS : K_PANELS,
-                      KV_PANEL_BYTES, TILE_KEYS, tensor_map(j, map + l.picked), (int3)(l.first, l.head, l.batch),
-                      values ? &own->v.full : &own->k.full);
+                      KV_PANEL_BYTES, TILE_KEYS, tensor_map(j, map + (has_other && l.other)),
+                      (int3)(l.first, l.head, l.batch), values ? &own->v.full : &own->k.full);
         sync_warp();
         mbarrier_arrive_once(&record_of(r, step)->started);
     }
@@ -128,15 +131,16 @@ INLINE void load_keys(local ring *r, const job *j, bool values)
 /* The loop of the warp that loads Q. Lane c serves consumer c. */
 INLINE void load_queries(local ring *r, const job *j)
 {
-    acquire_map(j, Q_MAP);
+    FOR_UNROLLED (other, 1 + OTHER_Q)
+        acquire_map(j, Q_MAP + other);
     const uint consumer = lane_id();
     load l;
-    for (uint step = 0, blocks = 0; receive_load(r, step, &l); step++) {
+    for (uint step = 0, taken = 0; receive_load(r, step, &l); step++) {
         if (COPIES_Q(j) && l.starting >> consumer & 1) {
             const block b = record_of(r, step)->visits[consumer].block;
-            mbarrier_wait(&r->q_handovers[consumer].free, ++blocks % 2);
+            mbarrier_wait(&r->q_handovers[consumer].free, ++taken % 2);
             copy_tile(local_address(r->q[consumer]), K_PANELS, Q_PANEL_BYTES, j->grid.pack * j->grid.block_tokens,
-                      tensor_map(j, Q_MAP), (int3)((uint)b.head / j->q.group, b.token, b.batch),
+                      tensor_map(j, Q_MAP + (OTHER_Q && l.other)), (int3)((uint)b.head / j->q.group, b.token, b.batch),
                       &r->q_handovers[consumer].full);
         }
         sync_warp();

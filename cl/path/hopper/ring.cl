@@ -34,6 +34,10 @@ enum {
     FIRST = 4,   /* of the block's segments */
     LAST = 8,
     EDGE = 16, /* the segment's, here so that one read serves all branches */
+
+    /* Of the segments with one Q, which are a block's unless the pattern has another. */
+    FIRST_OF_Q = OTHER_Q ? 32 : FIRST,
+    LAST_OF_Q = OTHER_Q ? 64 : LAST,
 };
 
 /* What a consumer is to do next. The walker works out the addresses, as it has time to spare and the consumers none. */
@@ -55,8 +59,8 @@ typedef struct {
 
 typedef struct __attribute__((aligned(16))) {
     int first, head, batch;
-    uchar goes_on, picked;
-    ushort starting; /* a bit for each consumer whose block starts here */
+    uchar goes_on, other;
+    ushort starting; /* a bit for each consumer that takes a new Q here */
 } load;
 
 /* `full` passes a tile to the consumers, and `free` passes it back. */

@@ -26,13 +26,13 @@ INLINE void pin_o(tile *t)
 
 /* Writes the block's Q as a tile of K's type. Each row is brought near 1 by a power of two, which its scale undoes, so
  * that values outside the range of f16 survive. */
-INLINE void convert_queries(tile *t, local uchar *q, uint consumer, const job *j, const block *b)
+INLINE void convert_queries(tile *t, local uchar *q, uint consumer, const job *j, const block *b, const segment *s)
 {
     const int first = lane_id() % 4 * CHUNK;
     float top[OWN_ROWS] = {0};
     FOR_ROLLED (step, DIVIDE_UP(DIM, STEP))
         FOR_ROWS (r) {
-            const float4 x = fabs(load_query(j, b, own_row(r), step * STEP + first));
+            const float4 x = fabs(load_query(j, b, s, own_row(r), step * STEP + first));
             top[r] = larger(top[r], larger(larger(x.x, x.y), larger(x.z, x.w)));
         }
     share_maxima(t, top);
@@ -42,7 +42,7 @@ INLINE void convert_queries(tile *t, local uchar *q, uint consumer, const job *j
         const int exponent = clamp((as_int(top[r]) >> 23) - 127, -MAX_Q_EXPONENT, MAX_Q_EXPONENT);
         t->scale[r] *= as_float((127 + exponent) << 23);
         FOR_ROLLED (step, DIVIDE_UP(DIM, STEP)) {
-            const float4 x = load_query(j, b, own_row(r), step * STEP + first) * as_float((127 - exponent) << 23);
+            const float4 x = load_query(j, b, s, own_row(r), step * STEP + first) * as_float((127 - exponent) << 23);
             *(local ushort4 *)(q + swizzled(own_row(r), step * STEP + first, Q_PANEL_BYTES)) =
                 narrow(x, j->k.format.type);
         }
@@ -52,14 +52,14 @@ INLINE void convert_queries(tile *t, local uchar *q, uint consumer, const job *j
 }
 
 /* Rows that the copy engine leaves out of a block hold anything, and affect no other row. */
-INLINE void take_queries(tile *t, local ring *r, uint consumer, uint *q_lap, const job *j, const block *b)
+INLINE void take_queries(tile *t, local ring *r, uint consumer, uint *q_lap, const job *j, const visit *v)
 {
     FOR_ROWS (row)
         t->scale[row] = j->scale;
     if (COPIES_Q(j))
         mbarrier_wait(&r->q_handovers[consumer].full, *q_lap);
     else
-        convert_queries(t, r->q[consumer], consumer, j, b);
+        convert_queries(t, r->q[consumer], consumer, j, &v->block, &v->segment);
     *q_lap ^= 1;
     if (!Q_IN_REGISTERS)
         return;
@@ -76,7 +76,7 @@ INLINE void take_queries(tile *t, local ring *r, uint consumer, uint *q_lap, con
 /* After a step's scores are complete. From registers, Q's tile is free for the next block almost at once. */
 INLINE void hand_back_queries(local ring *r, uint consumer, const job *j, int flags)
 {
-    if (COPIES_Q(j) && flags & (Q_IN_REGISTERS ? FIRST : LAST))
+    if (COPIES_Q(j) && flags & (Q_IN_REGISTERS ? FIRST_OF_Q : LAST_OF_Q))
         mbarrier_arrive_once(&r->q_handovers[consumer].free);
 }
 

@@ -7,7 +7,7 @@
 #define NO_KEYS ((segment){.first = -TILE_KEYS, .edge = true})
 
 /* Equal for segments that are the same tile, and otherwise in the order in which patterns yield them. */
-INLINE uint segment_rank(const segment *s) { return (s->first + TILE_KEYS) | (uint)!s->picked << 30; }
+INLINE uint segment_rank(const segment *s) { return (s->first + TILE_KEYS) | (uint)!s->other << 30; }
 
 /* A lane that has been passed over this often goes next, or blocks with few keys in common would take turns idling. */
 #define PATIENCE BLOCKS
@@ -46,14 +46,14 @@ INLINE void post_load(walker *w, local ring *r)
 /* `flags` is 0 in the lanes that the step does not serve. */
 INLINE void post_step(walker *w, local ring *r, const visit *own, int flags)
 {
-    const uint starting = warp_ballot(flags & FIRST);
+    const uint starting = warp_ballot(flags & FIRST_OF_Q);
     local record *step = next_record(w, r);
     w->idle = flags ? 0 : w->idle + 1;
     if (flags) {
         step->visits[lane_id()] = *own;
-        step->load = (load){own->segment.first,  source_head(&own->block, &own->segment),
-                            own->block.batch,    true,
-                            own->segment.picked, starting};
+        step->load = (load){own->segment.first, source_head(&own->block, &own->segment),
+                            own->block.batch,   true,
+                            own->segment.other, starting};
     } else if (lane_id() < BLOCKS) {
         mbarrier_arrive(&step->k.free, WARPS);
         if (LOOP_ATTEND)
@@ -75,17 +75,19 @@ INLINE void walk_item(walker *w, local ring *r, const job *j, int item)
         walk_next(j, &own.block, &keys, &upcoming);
     }
 
-    for (int starts = FIRST;;) {
+    for (int starts = FIRST | FIRST_OF_Q;;) {
         const uint rank = segment_rank(&upcoming), can_wait = 1u << 31;
-        const uint lowest = warp_min(!wants ? UINT_MAX : w->idle < PATIENCE || starts ? rank | can_wait : rank);
+        const uint lowest = warp_min(!wants ? UINT_MAX : w->idle < PATIENCE || starts & FIRST ? rank | can_wait : rank);
         if (lowest == UINT_MAX)
             return;
         int flags = 0;
         own.segment = upcoming;
         if (wants && rank == (lowest & ~can_wait)) {
             wants = walk_next(j, &own.block, &keys, &upcoming);
-            flags = VISIT | starts | (wants ? 0 : LAST) | (own.segment.edge ? EDGE : 0);
-            starts = 0;
+            const bool changes_q = OTHER_Q && upcoming.other != own.segment.other;
+            const int ends = !wants ? LAST | LAST_OF_Q : changes_q ? LAST_OF_Q : 0;
+            flags = VISIT | starts | ends | (own.segment.edge ? EDGE : 0);
+            starts = changes_q ? FIRST_OF_Q : 0;
         }
         post_step(w, r, &own, flags);
     }

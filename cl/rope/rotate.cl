@@ -1,0 +1,137 @@
+/* Turns the first WIDTH elements of each row, and copies the rest. A work-item takes a chunk of pairs, or of the rest,
+ * in FAR_HEADS_TOGETHER heads, which share the cost of its angles. The grid's `heads` counts such groups, and its
+ * `keys` the heads. */
+
+#define PAIRS (WIDTH / 2)
+#define PAIR_CHUNKS DIVIDE_UP(PAIRS, CHUNK)
+#define ROW_CHUNKS (PAIR_CHUNKS + DIVIDE_UP(DIM - WIDTH, CHUNK))
+#define HEADS_IN_FLIGHT 4 /* enough loads at once to fill a GPU's memory bus */
+
+typedef struct {
+    chunk cos, sin;
+} turn;
+
+/* Some of a tensor's columns. */
+INLINE tensor columns_of(const tensor *t, int first, int width)
+{
+    tensor part = *t;
+    const int element_bytes = t->format.type == FAR_F32 ? 4 : 2;
+    part.base += first * (t->format.layout == FAR_STRIDED ? t->dim_stride : element_bytes);
+    part.format.width = width;
+    if (first % CHUNK)
+        part.format.layout = min(part.format.layout, FAR_CONTIGUOUS);
+    return part;
+}
+
+INLINE turn turn_from_tables(const job *j, int batch, long position, int pair)
+{
+    const int row = j->positions.table_row < 0 ? position : j->positions.table_row;
+    const tensor cosines = columns_of(&j->k, 0, PAIRS), sines = columns_of(&j->v, 0, PAIRS);
+    return (turn){load_chunk(&cosines, row_at(&cosines, batch, 0, row), pair),
+                  load_chunk(&sines, row_at(&sines, batch, 0, row), pair)};
+}
+
+INLINE turn turn_from_pairs(const job *j, global const far_pair *pairs, long position, int first)
+{
+    float half_turns[CHUNK], gains[CHUNK];
+    FOR_UNROLLED (i, CHUNK) {
+        const far_pair pair = pairs[min(first + i, PAIRS - 1)];
+        half_turns[i] = (int)(((ulong)position * pair.step + pair.phase) >> 32) * 0x1p-31f;
+        gains[i] = pair.slope == 0.0f ? pair.gain : pair.gain * exp2(pair.slope * (position - j->positions.center));
+    }
+    const chunk angle = WIDE(vload)(0, half_turns), gain = WIDE(vload)(0, gains);
+    return (turn){cospi(angle) * gain, sinpi(angle) * gain};
+}
+
+/* The two elements of a chunk of pairs. */
+typedef struct {
+    chunk x, y;
+} pairs;
+
+INLINE pairs load_pairs(const tensor *t, int batch, int head, int token, int first)
+{
+    const tensor low = columns_of(t, 0, INTERLEAVED ? WIDTH : PAIRS), high = columns_of(t, PAIRS, PAIRS);
+    global const uchar *row = row_at(&low, batch, head, token);
+    if (!INTERLEAVED)
+        return (pairs){load_chunk(&low, row, first), load_chunk(&high, row_at(&high, batch, head, token), first)};
+    const float8 both = (float8)(load_chunk(&low, row, 2 * first), load_chunk(&low, row, 2 * first + CHUNK));
+    return (pairs){both.even, both.odd};
+}
+
+INLINE void store_pairs(const tensor *t, int batch, int head, int token, int first, pairs p)
+{
+    const tensor low = columns_of(t, 0, INTERLEAVED ? WIDTH : PAIRS), high = columns_of(t, PAIRS, PAIRS);
+    global uchar *row = row_at(&low, batch, head, token);
+    if (INTERLEAVED) {
+        store_chunk(&low, row, 2 * first, (float4)(p.x.s0, p.y.s0, p.x.s1, p.y.s1));
+        store_chunk(&low, row, 2 * first + CHUNK, (float4)(p.x.s2, p.y.s2, p.x.s3, p.y.s3));
+    } else {
+        store_chunk(&low, row, first, p.x);
+        store_chunk(&high, row_at(&high, batch, head, token), first, p.y);
+    }
+}
+
+/* In place, a store may alias the next load, so each batch of loads is written out before its stores. */
+INLINE void turn_heads(const job *j, int batch, int head, int heads_end, int token, int first, turn by)
+{
+    for (; head < heads_end; head += HEADS_IN_FLIGHT) {
+        pairs loaded[HEADS_IN_FLIGHT];
+        FOR_UNROLLED (i, HEADS_IN_FLIGHT)
+            loaded[i] = load_pairs(&j->q, batch, min(head + i, heads_end - 1), token, first);
+        FOR_UNROLLED (i, HEADS_IN_FLIGHT) {
+            const pairs p = loaded[i];
+            if (head + i < heads_end)
+                store_pairs(&j->out, batch, head + i, token, first,
+                            (pairs){p.x * by.cos - p.y * by.sin, p.y * by.cos + p.x * by.sin});
+        }
+    }
+}
+
+INLINE void copy_heads(const job *j, int batch, int head, int heads_end, int token, int first, float gain)
+{
+    const tensor from = columns_of(&j->q, WIDTH, DIM - WIDTH), to = columns_of(&j->out, WIDTH, DIM - WIDTH);
+    for (; head < heads_end; head += HEADS_IN_FLIGHT) {
+        chunk loaded[HEADS_IN_FLIGHT];
+        FOR_UNROLLED (i, HEADS_IN_FLIGHT)
+            loaded[i] = load_chunk(&from, row_at(&from, batch, min(head + i, heads_end - 1), token), first);
+        FOR_UNROLLED (i, HEADS_IN_FLIGHT)
+            if (head + i < heads_end)
+                store_chunk(&to, row_at(&to, batch, head + i, token), first, loaded[i] * gain);
+    }
+}
+
+INLINE bool is_needed(const job *j, int batch, long position)
+{
+    if (!j->positions.near_queries)
+        return true;
+    global const int2 *ranges = array_row(j, j->positions.q_ranges, batch);
+    bool near = false;
+    for (int granule = 0; granule * FAR_POSITION_GRANULE < j->positions.near_queries; granule++)
+        near |=
+            ranges[granule].x - position < j->positions.window && position - ranges[granule].y < j->positions.window;
+    return near;
+}
+
+KERNEL rotate_rows(JOB_ARGUMENTS)
+{
+    DECLARE_JOB(j);
+    const piece p = piece_at(&j, get_group_id(0), j.grid.queries * ROW_CHUNKS, 1);
+    if (!p.live)
+        return;
+    const int token = (uint)p.index / ROW_CHUNKS, own = (uint)p.index % ROW_CHUNKS;
+    const int head = p.head * FAR_HEADS_TOGETHER, heads_end = min(head + FAR_HEADS_TOGETHER, j.grid.keys);
+    const long position = position_of(&j, &j.m, j.positions.track, p.batch, token);
+    if (!is_needed(&j, p.batch, position))
+        return;
+
+    float gain = position == FAR_NO_POSITION ? NAN : 1.0f;
+    if (j.positions.log_n_factor != 0.0f)
+        gain *= fmax(1.0f, log((float)(position + 1)) * j.positions.log_n_factor);
+    if (own >= PAIR_CHUNKS) {
+        copy_heads(&j, p.batch, head, heads_end, token, (own - PAIR_CHUNKS) * CHUNK, gain);
+        return;
+    }
+    const turn by = is_present(&j.k) ? turn_from_tables(&j, p.batch, max(position, 0L), own * CHUNK)
+                                     : turn_from_pairs(&j, table, position, own * CHUNK);
+    turn_heads(&j, p.batch, head, heads_end, token, own * CHUNK, (turn){by.cos * gain, by.sin * gain});
+}

@@ -1,0 +1,42 @@
+#include "engine/rotation.h"
+
+#include "engine/utility.h"
+#include "engine/view.h"
+#include "runtime/tables.h"
+#include "runtime/workspace.h"
+
+far_status far_bind_ids(far_submission *submission, far_task *task, int slot, const far_binding *ids)
+{
+    far_task_bind(task, slot, ids->buffer, ids->view);
+    if (!ids->view.format.type)
+        return FAR_OK;
+    FAR_TRY(far_workspace_get(submission->context, &task->buffers[FAR_SLOT_WORKSPACE]));
+    submission->context->has_read_ids |= !submission->call.prepare;
+    return FAR_OK;
+}
+
+far_status far_engine_rotate(far_submission *submission, const far_task *task, const far_turner *turner,
+                             const far_placing *placing, far_stance stance)
+{
+    const far_grid *grid = &task->params.grid;
+    if (!grid->batches || !grid->heads || !grid->queries)
+        return FAR_OK;
+
+    far_task turning = *task;
+    far_positioning *of = &turning.params.of.positions;
+    of->track = placing->track;
+    of->center = turner->rope.xpos_center;
+    of->table_row = stance.rate == 0 ? (int64_t)stance.shift : -1;
+    FAR_TRY(far_bind_ids(submission, &turning, FAR_SLOT_IDS, &placing->ids));
+    far_task_bind(&turning, FAR_SLOT_COS, turner->cos.buffer, turner->cos.view);
+    far_task_bind(&turning, FAR_SLOT_SIN, turner->sin.buffer, turner->sin.view);
+
+    const int width = (int)turner->rope.width;
+    if (width && !turner->cos.view.format.type) {
+        far_pair pairs[FAR_MAX_DIM / 2];
+        far_angles_tabulate(&turner->rope, stance, pairs);
+        FAR_TRY(far_table_buffer(submission->context, pairs, (size_t)width / 2 * sizeof *pairs,
+                                 &turning.buffers[FAR_SLOT_TABLE]));
+    }
+    return far_utility_rotate(submission, &turning, width, turner->rope.interleaved);
+}

@@ -1,0 +1,94 @@
+#include "ops/band.h"
+#include "ops/rope_options.h"
+#include "runtime/numbers.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+static far_status add_distant(far_request *request, const char *name, const far_tensor *distant, const char *near_name,
+                              const far_tensor *near, far_binding *binding)
+{
+    far_expected expected = {.name = name, .access = FAR_READ, .shape_from = near_name, .type = near->type};
+    memcpy(expected.shape, near->shape, sizeof expected.shape);
+    return far_request_check(request, distant, &expected, binding);
+}
+
+static far_status add_prepared(far_request *request, const far_attention *attention, far_rerope_task *task)
+{
+    const far_rerope *rerope = attention->rerope;
+    FAR_REQUIRE(!far_rope_is_given(&rerope->rope) && rerope->leak == 0 && !rerope->log_n_length,
+                "distant_q and distant_k are given, so rope, leak and log_n_length must be left out");
+    task->turner.limit = INT64_MAX;
+    FAR_TRY(add_distant(request, "distant_q", &rerope->distant_q, "q", &attention->q, &task->distant_q));
+    return add_distant(request, "distant_k", &rerope->distant_k, "k", &attention->k, &task->distant_k);
+}
+
+static far_status add_unrotated(far_request *request, const far_attention *attention, far_rerope_task *task)
+{
+    const far_rerope *rerope = attention->rerope;
+    FAR_TRY(far_request_add_rope(request, &rerope->rope, attention->q.shape[FAR_DIM], &task->turner));
+    FAR_REQUIRE(rerope->leak == 0 || (rerope->leak >= 1 && isfinite(rerope->leak)),
+                "leak is %g; it must be 1 or more, or 0 for none", rerope->leak);
+    FAR_REQUIRE(rerope->leak == 0 || !task->turner.cos.view.format.type,
+                "leak is set, but tables have no positions between whole ones");
+    FAR_REQUIRE(rerope->log_n_length == 0 || rerope->log_n_length >= 2,
+                "log_n_length is %" PRId64 "; it must be 2 or more, or 0 for none", rerope->log_n_length);
+    task->leak = rerope->leak;
+    task->log_n_length = rerope->log_n_length;
+    return FAR_OK;
+}
+
+/* The queries' positions, with those of the keys that they line up with as the default. */
+static far_status query_positions(const far_attention *attention, far_positions *positions)
+{
+    const far_positions *keys = &attention->rerope->k_positions;
+    *positions = attention->rerope->q_positions;
+    if (FAR_IS_SET(positions->first) || far_tensor_is_given(&positions->ids))
+        return FAR_OK;
+
+    const int64_t queries = attention->q.shape[FAR_TOKENS], spare = attention->k.shape[FAR_TOKENS] - queries;
+    const int64_t offset = FAR_IS_SET(attention->q_offset) ? attention->q_offset.value : spare;
+    if (far_tensor_is_given(&keys->ids)) {
+        FAR_REQUIRE(offset >= 0 && offset <= spare && !positions->constant,
+                    "q_positions must be given, as the keys have ids and not every query lines up with a key");
+        positions->ids = far_tensor_slice(keys->ids, FAR_TOKENS, offset, queries);
+        return FAR_OK;
+    }
+    positions->constant |= keys->constant;
+    FAR_REQUIRE(!__builtin_add_overflow(keys->first.value, keys->constant ? 0 : offset, &positions->first.value),
+                "q_offset puts the queries past any position");
+    return FAR_OK;
+}
+
+static bool is_consecutive(const far_positions *positions)
+{
+    return !positions->constant && !far_tensor_is_given(&positions->ids);
+}
+
+static far_status add_positions(far_request *request, const far_attention *attention, far_rerope_task *task)
+{
+    const far_positions *keys = &attention->rerope->k_positions;
+    far_positions queries = attention->rerope->q_positions;
+    const int64_t limit = is_consecutive(keys) && is_consecutive(&queries)
+                              ? task->turner.limit
+                              : far_min(task->turner.limit, FAR_MAX_POSITION_ID);
+    const far_positions_role key_role = {"k_positions", "k_positions.ids", attention->k.shape[FAR_TOKENS], limit};
+    const far_positions_role query_role = {"q_positions", "q_positions.ids", attention->q.shape[FAR_TOKENS], limit};
+    FAR_TRY(far_request_add_positions(request, keys, &key_role, &task->keys));
+    if (key_role.tokens == 0 && !far_tensor_is_given(&queries.ids))
+        return FAR_OK; /* every row is empty, and there is no key to line up with */
+    FAR_TRY(query_positions(attention, &queries));
+    return far_request_add_positions(request, &queries, &query_role, &task->queries);
+}
+
+far_status far_request_attend_rerope(far_request *request, const far_attention *attention)
+{
+    const far_rerope *rerope = attention->rerope;
+    FAR_REQUIRE(rerope->window >= 1, "rerope.window is %" PRId64 "; it must be at least 1", rerope->window);
+    far_rerope_task task = {.window = rerope->window};
+    const bool prepared = far_tensor_is_given(&rerope->distant_q) || far_tensor_is_given(&rerope->distant_k);
+    FAR_TRY(prepared ? add_prepared(request, attention, &task) : add_unrotated(request, attention, &task));
+    FAR_TRY(add_positions(request, attention, &task));
+    return far_engine_attend_rerope(&request->submission, &request->task, &task);
+}
