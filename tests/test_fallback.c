@@ -75,7 +75,9 @@ static void descend_the_ladder(far_path path, test_case probe_spec, const test_c
 
 START_TEST(every_rung_gives_the_same_result)
 {
-    descend_the_ladder((far_path)_i, prefill, ladder_cases, COUNT(ladder_cases));
+    test_case unsplit = prefill; /* so few keys that its one launch is attention, on any device */
+    unsplit.keys = 16;
+    descend_the_ladder((far_path)_i, unsplit, ladder_cases, COUNT(ladder_cases));
 }
 END_TEST
 

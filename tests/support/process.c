@@ -11,29 +11,28 @@
 #include <unistd.h>
 
 extern char **environ;
-static char **first_environment;
 
-/* Khronos's OpenCL loader cuts OCL_ICD_FILENAMES short where it lies, and a child would miss every later driver. */
-__attribute__((constructor)) static void copy_environment(void)
+/* Khronos's OpenCL loader cuts this variable short where it lies, and a child would miss every later driver. */
+static const char drivers_variable[] = "OCL_ICD_FILENAMES";
+static char *drivers;
+
+__attribute__((constructor)) static void remember_drivers(void)
 {
-    char *const *original = environ;
-    size_t count = 0;
-    while (original[count])
-        count++;
-    first_environment = calloc(count + 1, sizeof *first_environment);
-    for (size_t i = 0; first_environment && i < count; i++)
-        first_environment[i] = strdup(original[i]);
+    const char *value = getenv(drivers_variable);
+    drivers = value ? strdup(value) : NULL;
 }
 
 process start_process(const char *const *command)
 {
+    if (drivers)
+        setenv(drivers_variable, drivers, true);
     process started = {.folder = temporary_folder()};
     posix_spawn_file_actions_t files;
     posix_spawn_file_actions_init(&files);
     posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
     posix_spawn_file_actions_addopen(&files, STDOUT_FILENO, format("%s/out", started.folder), O_WRONLY | O_CREAT, 0600);
     posix_spawn_file_actions_addopen(&files, STDERR_FILENO, format("%s/err", started.folder), O_WRONLY | O_CREAT, 0600);
-    const int error = posix_spawnp(&started.id, command[0], &files, NULL, (char *const *)command, first_environment);
+    const int error = posix_spawnp(&started.id, command[0], &files, NULL, (char *const *)command, environ);
     posix_spawn_file_actions_destroy(&files);
     ck_assert_msg(error == 0, "cannot start %s: %s", command[0], strerror(error));
     return started;
