@@ -21,22 +21,32 @@ static far_tensor tokens_of(far_tensor tensor, int64_t first, int64_t count)
     return is_given(&tensor) ? far_tensor_slice(tensor, FAR_TOKENS, first, count) : tensor;
 }
 
-static far_status rotate(const piece *self, far_tensor x, far_tensor out, far_positions positions)
+/* The core's message calls a tensor by its name there, not by the caller's. */
+static far_status explained(const char *action, far_status status)
 {
-    const far_rotation rotation = {x, out, self->cache->options.rope, positions};
-    return far_chain_link(self->chain, far_rotate(self->cache->context, &rotation, far_chain_next(self->chain, false)));
+    return status == FAR_OK ? FAR_OK : FAR_FAIL(status, "%s: %s", action, far_error_message());
 }
+
+static far_status rotate(const piece *self, const char *action, const far_tensor *x, far_tensor out,
+                         far_positions positions)
+{
+    const far_rotation rotation = {*x, out, self->cache->options.rope, positions};
+    const far_call *call = far_chain_next(self->chain, false);
+    return explained(action, far_chain_link(self->chain, far_rotate(self->cache->context, &rotation, call)));
+}
+
+static far_positions own_positions(const piece *self) { return (far_positions){FAR_SET(self->position)}; }
 
 static far_status store(const piece *self)
 {
     far_stream_cache *cache = self->cache;
+    const far_tensor keys = tokens_of(cache->keys, self->slot, self->tokens);
     const far_tensor values = tokens_of(cache->values, self->slot, self->tokens);
-    FAR_TRY(rotate(self, self->step.k, tokens_of(cache->keys, self->slot, self->tokens),
-                   (far_positions){FAR_SET(self->position)}));
+    FAR_TRY(rotate(self, "storing k", &self->step.k, keys, own_positions(self)));
     cache->torn = !self->chain->whole.prepare;
 
     const far_call *call = far_chain_next(self->chain, self->is_last && !is_given(&self->step.q));
-    return far_chain_link(self->chain, far_copy(cache->context, &values, &self->step.v, call));
+    return explained("storing v", far_chain_link(self->chain, far_copy(cache->context, &values, &self->step.v, call)));
 }
 
 static bool has_distant_sinks(const piece *self)
@@ -49,9 +59,9 @@ static far_tensor sink_q(const piece *self) { return tokens_of(self->cache->sink
 
 static far_status rotate_queries(const piece *self)
 {
-    FAR_TRY(rotate(self, self->step.q, window_q(self), (far_positions){FAR_SET(self->position)}));
-    return has_distant_sinks(self) ? rotate(self, self->step.q, sink_q(self), far_position_for_sinks(self->cache))
-                                   : FAR_OK;
+    if (has_distant_sinks(self))
+        FAR_TRY(rotate(self, "rotating q", &self->step.q, sink_q(self), far_position_for_sinks(self->cache)));
+    return rotate(self, "rotating q", &self->step.q, window_q(self), own_positions(self));
 }
 
 static far_attention over_slots(const piece *self, far_tensor q, int64_t first, int64_t end)
