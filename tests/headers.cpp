@@ -1,5 +1,8 @@
 // The public headers compile as C++17, and their functions link from it.
 #include <farattn/farattn.h>
+#include <farattn/patterns.h>
+#include <farattn/rope.h>
+#include <farattn/search.h>
 
 int main()
 {

@@ -1,40 +1,22 @@
-/* Inputs and outputs of InfLLM's and MInference's Triton kernels, recorded on an H100. */
+/* Inputs and outputs of the original Triton kernels, recorded on an H100. */
 #include "support/harness.h"
+#include "support/recorded.h"
 
-#include <jansson.h>
 #include <math.h>
-#include <npy.h>
 
 /* The recorded results lie within 1.3e-3 of float64 themselves, and ours may lie 2e-3 from it. */
 static const double recorded_bound = 4e-3;
 
 static test_array load(const char *set, const char *name)
 {
-    const char *path = format("%s/golden/%s/%s.npy", settings.data, set, name);
-    npy_array file = {0};
-    ck_assert_msg(npy_read(path, &file) == DONE && file.rank <= FAR_AXES, "cannot read %s", path);
-    const bool is_list = file.type == NPY_INT32;
-    const far_type type = is_list ? FAR_I32 : file.type == NPY_FLOAT16 ? FAR_F16 : FAR_F32;
-    const int64_t *shape = file.shape;
-    const test_array array = array_create(name, type,
-                                          is_list ? SHAPE(shape[0], shape[1], 1, shape[2])
-                                                  : SHAPE(shape[0], shape[1], shape[2], file.rank > 3 ? shape[3] : 1),
-                                          PADDED);
-    expect_ok(far_convert(is_list ? FAR_I32 : FAR_F32, array.values, type, file.data, (size_t)npy_elements(&file)));
-    npy_free(&file);
-    array_write(&array);
-    return array;
+    const npy_array *file = recorded_file(format("golden/%s/%s.npy", set, name));
+    const int64_t *shape = file->shape;
+    if (file->type == NPY_INT32)
+        return recorded_array(name, file, SHAPE(shape[0], shape[1], 1, shape[2]));
+    return recorded_array(name, file, SHAPE(shape[0], shape[1], shape[2], file->rank > 3 ? shape[3] : 1));
 }
 
-static void release_json(void *json) { json_decref(json); }
-
-static json_t *parameters(const char *set)
-{
-    json_t *json = json_load_file(format("%s/golden/%s/params.json", settings.data, set), 0, NULL);
-    ck_assert_ptr_nonnull(json);
-    defer(release_json, json);
-    return json;
-}
+static json_t *parameters(const char *set) { return recorded_json(format("golden/%s/params.json", set)); }
 
 static test_array output_like(const test_array *recorded, far_type type)
 {
@@ -68,8 +50,6 @@ static void expect_recorded_output(far_context *context, const char *set, far_at
     expect_as_recorded(&out, &recorded, 0);
 }
 
-static bool lacks_data(void) { return skip_unless(settings.data, "the option test_data names no folder"); }
-
 START_TEST(streaming)
 {
     if (lacks_data())
@@ -100,6 +80,26 @@ START_TEST(block_sparse)
     ck_assert_int_eq(json_unpack(parameters("block_sparse"), "{s:I}", "keep", &keep), 0);
     const far_sparse sparse = {&(far_pattern){SELECTED(keep)}, 1};
     expect_recorded_output(rig.contexts[_i], "block_sparse", (far_attention){.sparse = &sparse});
+}
+END_TEST
+
+static void expect_recorded_rerope(far_context *context, const char *set)
+{
+    json_int_t window = 0;
+    double base = 0;
+    int causal = 0;
+    ck_assert_int_eq(
+        json_unpack(parameters(set), "{s:I, s:F, s:b}", "window", &window, "base", &base, "causal", &causal), 0);
+    const far_rerope rerope = {window, .rope.base = base};
+    expect_recorded_output(context, set, (far_attention){.causal = causal, .rerope = &rerope});
+}
+
+START_TEST(rerope)
+{
+    if (lacks_data())
+        return;
+    expect_recorded_rerope(rig.contexts[_i], "rerope_causal");
+    expect_recorded_rerope(rig.contexts[_i], "rerope_full");
 }
 END_TEST
 
@@ -155,4 +155,5 @@ SUITE("golden")
     add_on_paths(suite, stages);
     add_on_paths(suite, vertical_slash);
     add_on_paths(suite, block_sparse);
+    add_on_paths(suite, rerope);
 }

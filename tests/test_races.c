@@ -2,6 +2,7 @@
  * whatever it finds, so its output decides. */
 #include "support/harness.h"
 #include "support/process.h"
+#include "support/rotation.h"
 
 /* Oclgrind interprets, so these are just large enough to reuse local memory for a second tile. */
 static const test_case cases[] = {
@@ -63,6 +64,35 @@ END_TEST
 
 INNER_SUITE(sparse_race_free) { add_rows(suite, sparse_attention, COUNT(sparse_cases)); }
 
+static const test_case rerope_cases[] = {
+    {"near, crossing and far tiles", 20, 200, {.causal = true}, .heads = 1, .dim = 16, .rerope = {90}},
+    {"prepared, with ids and a bias", 5, 140, .kv_heads = 1, .dim = 16,
+     .rerope = {30, .k_positions = {.ids = SHUFFLED}, .prepared = true}, .bias = {FAR_F16, SOME_KEYS}},
+    {"split decode", 1, 2100, .heads = 1, .dim = 16, .rerope = {100, .tables = {2100}}},
+    {"leaky, dims in chunks", 3, 70, .heads = 1, .dim = 200, .type = FAR_F32, .rerope = {9, .leak = 4}},
+};
+
+START_TEST(rerope_attention) { run_and_judge(rig.contexts[FAR_PATH_GENERIC], rerope_cases[_i]); }
+END_TEST
+
+static const rotation_case rotations[] = {
+    {"in place", .tokens = 5, .placement = IN_PLACE},
+    {"ragged", {.width = 6, .interleaved = true}, {.ids = SHUFFLED}, {5}, .tokens = 5, .dim = 7, .placement = IN_PLACE},
+};
+
+START_TEST(rotation)
+{
+    const test_rotation r = rotation_create(rotations[_i]);
+    rotate_and_judge(&r);
+}
+END_TEST
+
+INNER_SUITE(positions_race_free)
+{
+    add_rows(suite, rerope_attention, COUNT(rerope_cases));
+    add_rows(suite, rotation, COUNT(rotations));
+}
+
 START_TEST(two_work_items_write_one_place)
 {
     const char *source = "kernel void race(global float *place) { *place = get_global_id(0); }";
@@ -105,6 +135,12 @@ END_TEST
 START_TEST(sparse_calls_have_no_races) { expect_no_findings("sparse_race_free", work_groups[_i]); }
 END_TEST
 
+START_TEST(positions_have_no_races) { expect_no_findings("positions_race_free", work_groups[_i]); }
+END_TEST
+
+START_TEST(bad_ids_lead_nowhere) { expect_no_findings("bad_ids", work_groups[0]); }
+END_TEST
+
 START_TEST(a_planted_race_is_found)
 {
     if (!lacks_program("oclgrind"))
@@ -116,5 +152,7 @@ SUITE("races")
 {
     add_rows(suite, generic_has_no_races, COUNT(work_groups));
     add_rows(suite, sparse_calls_have_no_races, COUNT(work_groups));
+    add_rows(suite, positions_have_no_races, COUNT(work_groups));
+    add_test(suite, bad_ids_lead_nowhere);
     add_test(suite, a_planted_race_is_found);
 }

@@ -21,6 +21,8 @@ typedef struct staged_case {
         far_attention options;
         input_values values;
         sparse_case sparse;
+        rerope_case rerope;
+        bias_case bias;
     } stages[MAX_STAGES];
     array_layout state_layout;
     route route;
@@ -62,6 +64,24 @@ static const staged_case sparse_stages[] = {
      2,
      {{200, .sparse = {{{FAR_BLOCK_SPARSE}}, .blocks = LIST(2)}},
       {200, .sparse = {{{FAR_VERTICAL_SLASH}}, .columns = LIST(100), .offsets = EMPTY_LIST}}}},
+};
+
+static const staged_case rerope_stages[] = {
+    {{"ReRoPE over a cache and a chunk", 150},
+     2,
+     {{300, .rerope = {200, .q_positions = {{300}}}},
+      {150, {.causal = true}, .rerope = {200, .k_positions = {{300}}}}}},
+    {{"plain, then prepared pairs", 70}, 2, {{90}, {300, {.causal = true}, .rerope = {75, .prepared = true}}}},
+    {{"ReRoPE in decode", 1, .heads = 4, .kv_heads = 1}, 2, {{5000, .rerope = {300}}, {3}}},
+};
+
+static const staged_case biased_stages[] = {
+    {{"a matrix and a vector", 150, .batch = 2, .heads = 4, .kv_heads = 2},
+     2,
+     {{200, {.causal = true}, .bias = {FAR_F32, SOME_KEYS}}, {140, .bias = {FAR_F32, FIRST_HALF, {true, true, true}}}}},
+    {{"rows hidden in one stage", 70}, 2, {{100, .bias = {FAR_F32, SOME_ROWS}}, {100}}},
+    {{"rows hidden in all stages", 70}, 2, {{100, .bias = {FAR_F32, SOME_ROWS}}, {9, .bias = {FAR_F16, SOME_ROWS}}}},
+    {{"a bias in decode", 1}, 2, {{5000, .bias = {FAR_F32, FIRST_HALF}}, {3}}},
 };
 
 /* Each of these builds its own kernel for the scores. */
@@ -167,8 +187,8 @@ static void score_stage(const run *r, const far_state *state, int index)
     far_report report = {0};
     const far_status status =
         far_stages_scores(rig.contexts[r->path], state, &stage->call, &scores.tensor, &(far_call){.report = &report});
-    if (stage->call.sparse) {
-        expect_invalid(status, "sparse");
+    if (stage->call.sparse || stage->call.rerope) {
+        expect_invalid(status, stage->call.sparse ? "sparse" : "rerope");
         expect_untouched(&scores);
         return;
     }
@@ -192,6 +212,8 @@ static run create_run(const staged_case *spec, far_path path)
         stage.options = spec->stages[i].options;
         stage.values = spec->stages[i].values;
         stage.sparse = spec->stages[i].sparse;
+        stage.rerope = spec->stages[i].rerope;
+        stage.bias = spec->stages[i].bias;
         r.stages[i] = problem_create(stage);
         choose_and_judge(rig.contexts[path], &r.stages[i]);
     }
@@ -251,6 +273,8 @@ static void add_score_variants(Suite *suite, const test_case *table, int count)
 PART_SUITE(score_dims) { add_score_variants(suite, score_dims, COUNT(score_dims)); }
 PART_SUITE(score_layouts) { add_score_variants(suite, score_layouts, COUNT(score_layouts)); }
 PART_SUITE(sparse_stages) { add_by_every_route(suite, sparse_stages, COUNT(sparse_stages)); }
+PART_SUITE(rerope_stages) { add_by_every_route(suite, rerope_stages, COUNT(rerope_stages)); }
+PART_SUITE(biased_stages) { add_by_every_route(suite, biased_stages, COUNT(biased_stages)); }
 
 PART_SUITE(stages)
 {

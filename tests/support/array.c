@@ -41,6 +41,15 @@ float *array_row(const test_array *array, int64_t batch, int64_t head, int64_t t
     return array->values + ((batch * shape[FAR_HEADS] + head) * shape[FAR_TOKENS] + token) * shape[FAR_DIM];
 }
 
+float *broadcast_row(const test_array *array, int64_t batch, int64_t head, int64_t token)
+{
+    const int64_t *shape = array->tensor.shape;
+    if (!array->name)
+        return NULL;
+    return array_row(array, shape[FAR_BATCH] > 1 ? batch : 0, shape[FAR_HEADS] > 1 ? head : 0,
+                     shape[FAR_TOKENS] > 1 ? token : 0);
+}
+
 static size_t element_count(const test_array *array)
 {
     return (size_t)(array_rows(array) * array->tensor.shape[FAR_DIM]);

@@ -60,6 +60,9 @@ int64_t stride_of(const far_tensor *tensor, int axis);
 int64_t array_rows(const test_array *array);
 float *array_row(const test_array *array, int64_t batch, int64_t head, int64_t token);
 
+/* Like array_row(), but an axis of length 1 serves every index. A nameless array gives NULL. */
+float *broadcast_row(const test_array *array, int64_t batch, int64_t head, int64_t token);
+
 /* The size of `values`. */
 size_t array_bytes(const test_array *array);
 

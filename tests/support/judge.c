@@ -9,6 +9,7 @@
 
 /* Multiply-adds that the reference may spend on one result: about a tenth of a second. */
 static const int64_t reference_budget = 100000000;
+static const int64_t rotation_cost = 30; /* for each element of a key */
 static const int64_t fewest_sampled_rows = 4;
 
 /* One query, as the reference takes it. */
@@ -71,8 +72,10 @@ static void expect_written(const char *label, const test_array *output)
 static int64_t rows_to_sample(const test_problem *stages, int count)
 {
     int64_t row_cost = FAR_MAX_DIM;
-    for (int i = 0; i < count; i++)
-        row_cost += stages[i].spec.keys * (2 * stages[i].spec.dim + stages[i].spec.v_dim);
+    for (const test_problem *p = stages; p < stages + count; p++) {
+        const int64_t rotated = p->rope.references ? p->rope.references->width : 0;
+        row_cost += p->spec.keys * (2 * p->spec.dim + p->spec.v_dim + rotation_cost * rotated);
+    }
     const int64_t affordable = reference_budget / row_cost + fewest_sampled_rows, rows = array_rows(&stages->q);
     return affordable < rows ? affordable : rows;
 }
@@ -157,7 +160,9 @@ void expect_state(const char *label, const test_problem *stages, int count, cons
 void expect_inputs_untouched(const test_problem *problem)
 {
     const test_problem *p = problem;
-    const test_array *inputs[] = {&p->q, &p->k, &p->v, &p->columns, &p->offsets, &p->blocks};
+    const test_array *inputs[] = {
+        &p->q,         &p->k,         &p->v,        &p->columns,  &p->offsets,         &p->blocks,         &p->bias,
+        &p->distant_q, &p->distant_k, &p->rope.cos, &p->rope.sin, &p->q_positions.ids, &p->k_positions.ids};
     for (int i = 0; i < COUNT(inputs); i++)
         if (inputs[i]->name)
             expect_untouched(inputs[i]);

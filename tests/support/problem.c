@@ -5,8 +5,6 @@
 
 #include <math.h>
 
-#define OR_DEFAULT(field, fallback) ((field) = (field) ? (field) : (fallback))
-
 static test_case with_defaults(test_case spec)
 {
     OR_DEFAULT(spec.name, "");
@@ -40,6 +38,15 @@ void fill_normal(const test_array *array, const char *seed)
         const uint64_t sum = (bits & 0xffff) + (bits >> 16 & 0xffff) + (bits >> 32 & 0xffff) + (bits >> 48);
         array->values[i] = (float)(((double)sum / 0xffff - 2) * sqrt(3));
     }
+}
+
+test_array normal_array(const char *name, far_type type, const int64_t shape[FAR_AXES], array_layout layout,
+                        const char *seed)
+{
+    const test_array array = array_create(name, type, shape, layout);
+    fill_normal(&array, seed);
+    array_write(&array);
+    return array;
 }
 
 /* What the first dim adds to the logits of a key. */
@@ -159,6 +166,54 @@ static const far_sparse *create_sparse(test_problem *p)
     return sparse;
 }
 
+static const far_rerope *create_rerope(test_problem *p)
+{
+    const test_case *s = &p->spec;
+    const rerope_case *spec = &s->rerope;
+    p->q_positions = positions_create("query ids", spec->q_positions, s->batch, s->queries, s->name);
+    p->k_positions = positions_create("key ids", spec->k_positions, s->batch, s->keys, s->name);
+    if (spec->prepared) {
+        p->distant_q = normal_array("distant_q", s->q.type, p->q.tensor.shape, spec->distant_layout, s->name);
+        p->distant_k = normal_array("distant_k", s->k.type, p->k.tensor.shape, spec->distant_layout, s->name);
+    } else {
+        p->rope = rope_create(spec->rope, spec->tables, s->batch, s->dim, s->name);
+    }
+    const far_rerope rerope = {
+        .window = spec->window,
+        .q_positions = p->q_positions.call,
+        .k_positions = p->k_positions.call,
+        .rope = p->rope.call,
+        .leak = spec->leak,
+        .log_n_length = spec->log_n_length,
+        .distant_q = p->distant_q.tensor,
+        .distant_k = p->distant_k.tensor,
+    };
+    return test_copy(&rerope, sizeof rerope);
+}
+
+static bool is_hidden(hidden_keys hidden, int64_t row, int64_t key, int64_t keys)
+{
+    return (hidden == SOME_KEYS && (row + key * key) % 5 < 2) || (hidden == FIRST_HALF && key < keys / 2) ||
+           (hidden == SOME_ROWS && row % 3 == 1);
+}
+
+static test_array create_bias(const test_case *s)
+{
+    int64_t shape[FAR_AXES] = {s->batch, s->heads, s->queries, s->keys};
+    for (int axis = 0; axis < FAR_AXES; axis++)
+        if (s->bias.shared[axis])
+            shape[axis] = 1;
+
+    const test_array bias = array_create("bias", s->bias.type, shape, s->bias.layout);
+    const int64_t keys = shape[FAR_DIM];
+    fill_normal(&bias, s->name);
+    for (int64_t i = 0; i < array_rows(&bias) * keys; i++)
+        if (is_hidden(s->bias.hidden, i / keys, i % keys, keys))
+            bias.values[i] = -INFINITY;
+    array_write(&bias);
+    return bias;
+}
+
 test_problem problem_create(test_case spec)
 {
     test_problem p = {.spec = with_defaults(spec), .call = spec.options};
@@ -175,14 +230,34 @@ test_problem problem_create(test_case spec)
         p.call.lse = p.lse.tensor;
     if (s->sparse.pattern_count > 0)
         p.call.sparse = create_sparse(&p);
+    if (s->rerope.window > 0)
+        p.call.rerope = create_rerope(&p);
+    if (s->bias.type) {
+        p.bias = create_bias(s);
+        p.call.bias = p.bias.tensor;
+    }
     return p;
 }
 
 reference_stage stage_of(const test_problem *problem, int64_t batch, int64_t head, int64_t query)
 {
     const int64_t kv_head = head / (problem->spec.heads / problem->spec.kv_heads);
-    return (reference_stage){&problem->call, array_row(&problem->q, batch, head, query),
-                             array_row(&problem->k, batch, kv_head, 0), array_row(&problem->v, batch, kv_head, 0)};
+    const reference_rerope rerope = {
+        .rope = problem->rope.references ? &problem->rope.references[batch] : NULL,
+        .query = query,
+        .query_ids = ids_of(&problem->q_positions, batch),
+        .key_ids = ids_of(&problem->k_positions, batch),
+        .distant_query = broadcast_row(&problem->distant_q, batch, head, query),
+        .distant_keys = broadcast_row(&problem->distant_k, batch, kv_head, 0),
+    };
+    return (reference_stage){
+        .attention = &problem->call,
+        .query = array_row(&problem->q, batch, head, query),
+        .keys = array_row(&problem->k, batch, kv_head, 0),
+        .values = array_row(&problem->v, batch, kv_head, 0),
+        .bias = broadcast_row(&problem->bias, batch, head, query),
+        .rerope = rerope,
+    };
 }
 
 reference_list list_of(const test_array *lists, int64_t batch, int64_t head, int64_t row)
@@ -240,7 +315,9 @@ static bool hopper_streams(const far_tensor *tensor)
 
 bool path_takes_attention(far_path path, const far_attention *call)
 {
-    return path != FAR_PATH_HOPPER || (hopper_streams(&call->k) && hopper_streams(&call->v));
+    const far_tensor *distant_k = call->rerope && call->rerope->distant_k.type ? &call->rerope->distant_k : &call->k;
+    return path != FAR_PATH_HOPPER ||
+           (hopper_streams(&call->k) && hopper_streams(distant_k) && hopper_streams(&call->v));
 }
 
 bool path_takes_scores(far_path path, const far_attention *call)

@@ -3,9 +3,12 @@
 #define TESTS_PROBLEM_H
 
 #include "lists.h"
+#include "rotary.h"
 
 #include <farattn/stages.h>
 #include <sparse.h>
+
+#define OR_DEFAULT(field, fallback) ((field) = (field) ? (field) : (fallback))
 
 typedef enum input_values {
     UNIT_NORMAL,
@@ -34,6 +37,29 @@ typedef struct sparse_case {
     bool as_mask;      /* gives the blocks as a mask */
 } sparse_case;
 
+/* A case without a window has no ReRoPE. */
+typedef struct rerope_case {
+    int64_t window;
+    positions_case q_positions, k_positions;
+    far_rope rope;
+    tables_case tables;
+    double leak;
+    int64_t log_n_length;
+    bool prepared; /* gives distant pairs, which have nothing in common with the near ones */
+    array_layout distant_layout;
+} rerope_case;
+
+/* Where a bias is -inf. */
+typedef enum hidden_keys { NO_KEYS, SOME_KEYS, FIRST_HALF, SOME_ROWS } hidden_keys;
+
+/* A case without a type has no bias. */
+typedef struct bias_case {
+    far_type type;
+    hidden_keys hidden;
+    bool shared[FAR_AXES]; /* the axes of length 1 */
+    array_layout layout;
+} bias_case;
+
 /* What is left out is 1 batch item, 2 heads with a KV head each, dim 64, f16, PADDED and UNIT_NORMAL. Each new mix of
  * types, dims and layouts costs a kernel build on every path, while lengths, heads and options cost nothing. */
 typedef struct test_case {
@@ -53,6 +79,8 @@ typedef struct test_case {
     bool without_lse;
 
     sparse_case sparse;
+    rerope_case rerope;
+    bias_case bias;
 
     input_values values;
     int repeats; /* further runs, which must give the same bits */
@@ -61,7 +89,10 @@ typedef struct test_case {
 typedef struct test_problem {
     test_case spec; /* with the defaults filled in */
     test_array q, k, v, out, lse;
-    test_array columns, offsets, blocks; /* given, or for choose_and_judge() to fill; nameless if no head has any */
+    test_array columns, offsets, blocks;   /* given, or for choose_and_judge() to fill; nameless if no head has any */
+    test_array bias, distant_q, distant_k; /* nameless unless the case has them */
+    test_positions q_positions, k_positions;
+    test_rope rope;
     far_attention call;
 } test_problem;
 
@@ -87,6 +118,10 @@ test_array scores_create(const test_problem *problem, array_layout layout);
 
 /* Fills `values` with unit normal numbers, without sending them to the device. */
 void fill_normal(const test_array *array, const char *seed);
+
+/* An array of such numbers, on the device. */
+test_array normal_array(const char *name, far_type type, const int64_t shape[FAR_AXES], array_layout layout,
+                        const char *seed);
 
 /* Whether a path is documented to take far_attend() or far_stages_append(), and far_stages_scores(). */
 bool path_takes_attention(far_path path, const far_attention *call);
