@@ -67,10 +67,18 @@ INLINE void store_diagonals(const weights *w, const job *j, const block *b) {}
 
 INLINE void weights_add(tile *t, weights *w, const job *j, const block *b, const segment *s, const mask *m)
 {
-    FOR_KEYS (k)
-        FOR_ROWS (r)
-            t->scores[k][r] = t->scores[k][r] * t->scale[r] - w->totals[k];
+    lanes scale[OWN_ROWS];
+    FOR_ROWS (r)
+        scale[r] = t->scale[r];
+    if (BIAS_TYPE)
+        apply_scale(t, scale);
     add_bias(t, j, b, s);
+    FOR_KEYS (k) {
+        /* A query whose every key the bias hides has M = -inf. */
+        const float total = BIAS_TYPE ? fmax(w->totals[k], NO_MAXIMUM) : w->totals[k];
+        FOR_ROWS (r)
+            t->scores[k][r] = t->scores[k][r] * scale[r] - total;
+    }
     mask_scores(t, m);
 
     lanes sum[OWN_ROWS];

@@ -11,16 +11,17 @@ typedef struct {
     chunk cos, sin;
 } turn;
 
-/* Some of a tensor's columns. */
+/* Some of a tensor's columns. Field by field, as copying the struct would make NVIDIA's compiler keep it in memory. */
 INLINE tensor columns_of(const tensor *t, int first, int width)
 {
-    tensor part = *t;
-    const int element_bytes = t->format.type == FAR_F32 ? 4 : 2;
-    part.base += first * (t->format.layout == FAR_STRIDED ? t->dim_stride : element_bytes);
-    part.format.width = width;
-    if (first % CHUNK)
-        part.format.layout = min(part.format.layout, FAR_CONTIGUOUS);
-    return part;
+    const int type = t->format.type, layout = t->format.layout;
+    const long stride = layout == FAR_STRIDED ? t->dim_stride : type == FAR_F32 ? 4 : 2;
+    return (tensor){t->base + first * stride,
+                    t->batch_stride,
+                    t->head_stride,
+                    t->token_stride,
+                    t->dim_stride,
+                    {type, first % CHUNK ? SMALLER(layout, FAR_CONTIGUOUS) : layout, width}};
 }
 
 INLINE turn turn_from_tables(const job *j, int batch, long position, int pair)
@@ -127,11 +128,11 @@ KERNEL rotate_rows(JOB_ARGUMENTS)
     float gain = position == FAR_NO_POSITION ? NAN : 1.0f;
     if (j.positions.log_n_factor != 0.0f)
         gain *= fmax(1.0f, log((float)(position + 1)) * j.positions.log_n_factor);
-    if (own >= PAIR_CHUNKS) {
+    if (WIDTH < DIM && own >= PAIR_CHUNKS) {
         copy_heads(&j, p.batch, head, heads_end, token, (own - PAIR_CHUNKS) * CHUNK, gain);
         return;
     }
-    const turn by = is_present(&j.k) ? turn_from_tables(&j, p.batch, max(position, 0L), own * CHUNK)
-                                     : turn_from_pairs(&j, table, position, own * CHUNK);
+    const turn by = HAS_TABLES ? turn_from_tables(&j, p.batch, max(position, 0L), own * CHUNK)
+                               : turn_from_pairs(&j, table, position, own * CHUNK);
     turn_heads(&j, p.batch, head, heads_end, token, own * CHUNK, (turn){by.cos * gain, by.sin * gain});
 }
