@@ -264,7 +264,7 @@ START_TEST(a_running_stream_only_enqueues)
     int launches = 0;
     for (int i = 0; i < 200; i++)
         launches += feed(&self, 1, (far_call){0}).launches;
-    ck_assert_int_eq(launches, 200 * 5); /* K, V, two rotations of Q, and the attention */
+    ck_assert_int_eq(launches, 1000); /* five each: K, V, two rotations of Q, and the attention */
     launches += feed(&self, tokens_left(&self), (far_call){0}).launches;
     expect_only_launches(launches);
     judge_from(&self, 0);
