@@ -192,6 +192,7 @@ START_TEST(bad_tensors_to_rotate_or_copy)
     SPOILT(by_rotation, "out", a.rotation.out = *x, a.rotation.out.type = FAR_BF16);
     SPOILT(by_rotation, "x", a.rotation.out = (far_tensor){0}, a.rotation.x.strides[FAR_HEADS] = 0);
     SPOILT(by_copy, "from", a.rotation.x.type = FAR_BOOL);
+    SPOILT(by_copy, "576", a.rotation.x.shape[FAR_DIM] = a.rotation.out.shape[FAR_DIM] = FAR_MAX_DIM + 1);
     SPOILT(by_copy, "to", a.rotation.out = (far_tensor){0});
     SPOILT(by_copy, "to", a.rotation.out = *x, a.rotation.out.offset += 16);
     for (int axis = 0; axis < FAR_AXES; axis++) {

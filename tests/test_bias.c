@@ -28,11 +28,14 @@ static const test_case options[] = {
     {"no keys", 5, 0, .bias = {FAR_F32}},
 };
 
-static const test_case variants[] = {
+static const test_case types[] = {
     {"f16", .bias = {FAR_F16, SOME_KEYS}},
     {"bf16", .bias = {FAR_BF16, SOME_KEYS}},
     {"f16 under f32 attention", .type = FAR_F32, .bias = {FAR_F16, SOME_ROWS}},
     {"dim 128", .dim = 128, .bias = {FAR_F16}},
+};
+
+static const test_case layouts[] = {
     {"packed", .bias = {FAR_F32, .layout = PACKED}},
     {"a packed vector", .bias = {FAR_F32, VECTOR, PACKED}},
     {"transposed", .bias = {FAR_F32, .layout = TRANSPOSED}},
@@ -70,14 +73,17 @@ PART_SUITE(bias)
     add_cases(suite, options, COUNT(options));
 }
 
-PART_SUITE(bias_variants)
+static void add_variants(Suite *suite, const test_case *table, int count)
 {
-    for (int i = 0; i < COUNT(variants); i++) {
-        test_case spec = variants[i];
+    for (int i = 0; i < count; i++) {
+        test_case spec = table[i];
         spec.queries = 150;
         spec.keys = 301;
         add_case(suite, spec);
     }
 }
+
+PART_SUITE(bias_types) { add_variants(suite, types, COUNT(types)); }
+PART_SUITE(bias_layouts) { add_variants(suite, layouts, COUNT(layouts)); }
 
 PART_SUITE(bias_rerope) { add_cases(suite, with_rerope, COUNT(with_rerope)); }

@@ -112,8 +112,8 @@ INNER_SUITE(planted_race) { add_test(suite, two_work_items_write_one_place); }
 
 static const char *findings(const char *suite, const char *work_group)
 {
-    const process finished =
-        finish_process(start_inner_suite(OCLGRIND("--data-races", "--max-wgsize", work_group), suite));
+    const process finished = finish_process(start_inner_suite(
+        OCLGRIND("--data-races", "--max-wgsize", work_group, "env", "FARATTN_TEST_PATHS=generic"), suite));
     expect_success(finished);
     expect_contains(finished.output, "Oclgrind");
     return finished.errors;

@@ -100,12 +100,15 @@ static const test_case rotations[] = {
     {"leaky log-n with ids", 150, 300, .rerope = {75, {.ids = GAPPED}, .leak = 16, .log_n_length = 100}},
 };
 
-/* Each of these builds its own kernels. */
-static const test_case variants[] = {
+/* Each of these, and of the layouts, builds its own kernels. */
+static const test_case types[] = {
     {"f32", .type = FAR_F32, .rerope = {.rope = {YARN}, .leak = 3, .log_n_length = 100}},
     {"f32 Q over f16 K", .q = {FAR_F32}, .out = {FAR_F32}},
     {"bf16 dim 128", .dim = 128, .type = FAR_BF16},
     {"dim 256", .dim = 256},
+};
+
+static const test_case layouts[] = {
     {"dims 20/7 at odd strides", .dim = 20, .v_dim = 7, .layout = ODD_STRIDES},
     {"token-major", .batch = 2, .layout = TOKEN_MAJOR},
     {"distant pairs in another layout", .batch = 2, .rerope = {.prepared = true, .distant_layout = TOKEN_MAJOR}},
@@ -170,13 +173,16 @@ PART_SUITE(rerope_rotations)
     add_on_paths(suite, a_leak_of_one_is_plain_rope);
 }
 
-PART_SUITE(rerope_variants)
+static void add_variants(Suite *suite, const test_case *table, int count)
 {
-    for (int i = 0; i < COUNT(variants); i++) {
-        test_case spec = variants[i];
+    for (int i = 0; i < count; i++) {
+        test_case spec = table[i];
         spec.queries = 150;
         spec.keys = 400;
         spec.rerope.window = 75;
         add_case(suite, spec);
     }
 }
+
+PART_SUITE(rerope_types) { add_variants(suite, types, COUNT(types)); }
+PART_SUITE(rerope_layouts) { add_variants(suite, layouts, COUNT(layouts)); }

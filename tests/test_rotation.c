@@ -143,7 +143,7 @@ END_TEST
 static const rotation_case copies[] = {
     {"plain"},
     {"odd dim", .dim = 7},
-    {"wider than any head", .dim = FAR_MAX_DIM + 24},
+    {"the widest head", .dim = FAR_MAX_DIM},
     {"to token-major", .out_layout = TOKEN_MAJOR},
     {"from a broadcast", .layout = SAME_HEADS},
     {"transposed f32 to f16", .type = FAR_F32, .out_type = FAR_F16, .layout = TRANSPOSED},
@@ -153,16 +153,15 @@ static const rotation_case copies[] = {
 
 START_TEST(copy)
 {
-    rotation_case spec = copies[_i];
-    spec.rope.width = 2; /* only the tensors are used */
-    const test_rotation r = rotation_create(spec);
+    const test_rotation r = rotation_create(copies[_i]);
     const test_array rounded = array_create("rounded", r.spec.out_type, r.x.tensor.shape, PACKED);
     memcpy(rounded.values, r.x.values, array_bytes(&r.x));
     array_write(&rounded);
 
     expect_ok(far_copy(rig.contexts[FAR_PATH_AUTO], &r.out.tensor, &r.x.tensor, NULL));
     array_read(&r.out);
-    ck_assert_msg(memcmp(r.out.values, rounded.values, array_bytes(&rounded)) == 0, "%s: the copy differs", spec.name);
+    ck_assert_msg(memcmp(r.out.values, rounded.values, array_bytes(&rounded)) == 0, "%s: the copy differs",
+                  r.spec.name);
     expect_untouched(&r.x);
 }
 END_TEST
