@@ -41,6 +41,7 @@ enum {
     FAR_SLOT_CHOSEN_OFFSETS = FAR_SLOT_LSE,
 
     /* Rotation turns Q into the output. */
+    FAR_SLOT_SECOND_OUT = FAR_SLOT_OTHER_Q_OR_V,
     FAR_SLOT_COS = FAR_SLOT_K,
     FAR_SLOT_SIN = FAR_SLOT_V,
     FAR_SLOT_IDS = FAR_SLOT_M,
@@ -166,7 +167,7 @@ enum {
 typedef struct far_positioning {
     far_track track, key_track;
     far_long center;
-    far_long table_row; /* unless negative, the row of the caller's tables that every token uses */
+    far_long table_row; /* of the caller's tables, by which every token turns for the second output */
     float log_n_factor; /* 1 / ln T, or 0 */
     int near_low,
         near_high; /* with consecutive positions, row i and key j are near if near_low <= j - i <= near_high */

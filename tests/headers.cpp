@@ -3,6 +3,7 @@
 #include <farattn/patterns.h>
 #include <farattn/rope.h>
 #include <farattn/search.h>
+#include <farattn/stream_cache.h>
 
 int main()
 {

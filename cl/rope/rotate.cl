@@ -1,6 +1,8 @@
 /* Turns the first WIDTH elements of each row, and copies the rest. A work-item takes a chunk of pairs, or of the rest,
  * in FAR_HEADS_TOGETHER heads, which share the cost of its angles. The grid's `heads` counts such groups, and its
- * `keys` the heads. */
+ * `keys` the heads.
+ *
+ * With two OUTPUTS, the rows are read once and turned in two ways. */
 
 #define PAIRS (WIDTH / 2)
 #define PAIR_CHUNKS DIVIDE_UP(PAIRS, CHUNK)
@@ -24,9 +26,8 @@ INLINE tensor columns_of(const tensor *t, int first, int width)
                     {type, first % CHUNK ? SMALLER(layout, FAR_CONTIGUOUS) : layout, width}};
 }
 
-INLINE turn turn_from_tables(const job *j, int batch, long position, int pair)
+INLINE turn turn_from_tables(const job *j, int batch, int row, int pair)
 {
-    const int row = j->positions.table_row < 0 ? position : j->positions.table_row;
     const tensor cosines = columns_of(&j->k, 0, PAIRS), sines = columns_of(&j->v, 0, PAIRS);
     return (turn){load_chunk(&cosines, row_at(&cosines, batch, 0, row), pair),
                   load_chunk(&sines, row_at(&sines, batch, 0, row), pair)};
@@ -72,32 +73,46 @@ INLINE void store_pairs(const tensor *t, int batch, int head, int token, int fir
     }
 }
 
+/* Both have one format. */
+INLINE tensor output_of(const job *j, int n)
+{
+    const tensor *t = n == 0 ? &j->out : &j->other_q_or_v;
+    const far_format like = j->out.format;
+    return (tensor){t->base,         t->batch_stride, t->head_stride,
+                    t->token_stride, t->dim_stride,   {like.type, like.layout, like.width}};
+}
+
 /* In place, a store may alias the next load, so each batch of loads is written out before its stores. */
-INLINE void turn_heads(const job *j, int batch, int head, int heads_end, int token, int first, turn by)
+INLINE void turn_heads(const job *j, int batch, int head, int heads_end, int token, int first, const turn by[OUTPUTS])
 {
     for (; head < heads_end; head += HEADS_IN_FLIGHT) {
         pairs loaded[HEADS_IN_FLIGHT];
         FOR_UNROLLED (i, HEADS_IN_FLIGHT)
             loaded[i] = load_pairs(&j->q, batch, min(head + i, heads_end - 1), token, first);
-        FOR_UNROLLED (i, HEADS_IN_FLIGHT) {
-            const pairs p = loaded[i];
-            if (head + i < heads_end)
-                store_pairs(&j->out, batch, head + i, token, first,
-                            (pairs){p.x * by.cos - p.y * by.sin, p.y * by.cos + p.x * by.sin});
-        }
+        FOR_UNROLLED (n, OUTPUTS)
+            FOR_UNROLLED (i, HEADS_IN_FLIGHT) {
+                const tensor out = output_of(j, n);
+                const chunk x = loaded[i].x, y = loaded[i].y, cosine = by[n].cos, sine = by[n].sin;
+                if (head + i < heads_end)
+                    store_pairs(&out, batch, head + i, token, first,
+                                (pairs){x * cosine - y * sine, y * cosine + x * sine});
+            }
     }
 }
 
 INLINE void copy_heads(const job *j, int batch, int head, int heads_end, int token, int first, float gain)
 {
-    const tensor from = columns_of(&j->q, WIDTH, DIM - WIDTH), to = columns_of(&j->out, WIDTH, DIM - WIDTH);
+    const tensor from = columns_of(&j->q, WIDTH, DIM - WIDTH);
     for (; head < heads_end; head += HEADS_IN_FLIGHT) {
         chunk loaded[HEADS_IN_FLIGHT];
         FOR_UNROLLED (i, HEADS_IN_FLIGHT)
             loaded[i] = load_chunk(&from, row_at(&from, batch, min(head + i, heads_end - 1), token), first);
-        FOR_UNROLLED (i, HEADS_IN_FLIGHT)
-            if (head + i < heads_end)
-                store_chunk(&to, row_at(&to, batch, head + i, token), first, loaded[i] * gain);
+        FOR_UNROLLED (n, OUTPUTS)
+            FOR_UNROLLED (i, HEADS_IN_FLIGHT) {
+                const tensor out = output_of(j, n), to = columns_of(&out, WIDTH, DIM - WIDTH);
+                if (head + i < heads_end)
+                    store_chunk(&to, row_at(&to, batch, head + i, token), first, loaded[i] * gain);
+            }
     }
 }
 
@@ -132,7 +147,13 @@ KERNEL rotate_rows(JOB_ARGUMENTS)
         copy_heads(&j, p.batch, head, heads_end, token, (own - PAIR_CHUNKS) * CHUNK, gain);
         return;
     }
-    const turn by = HAS_TABLES ? turn_from_tables(&j, p.batch, max(position, 0L), own * CHUNK)
-                               : turn_from_pairs(&j, table, position, own * CHUNK);
-    turn_heads(&j, p.batch, head, heads_end, token, own * CHUNK, (turn){by.cos * gain, by.sin * gain});
+    turn by[OUTPUTS];
+    FOR_UNROLLED (n, OUTPUTS) {
+        by[n] = HAS_TABLES
+                    ? turn_from_tables(&j, p.batch, n == 0 ? max(position, 0L) : j.positions.table_row, own * CHUNK)
+                    : turn_from_pairs(&j, (global const far_pair *)table + n * PAIRS, position, own * CHUNK);
+        by[n].cos *= gain;
+        by[n].sin *= gain;
+    }
+    turn_heads(&j, p.batch, head, heads_end, token, own * CHUNK, by);
 }

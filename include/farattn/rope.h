@@ -76,7 +76,7 @@ typedef struct far_rerope {
     /* Either the attention's q and k are unrotated, and the library rotates them into its scratch: of the keys, only
      * those within the window of some query, unless `leak` is set. */
     far_rope rope;
-    double leak; /* Leaky ReRoPE, unless 0: distance d beyond the window counts as window + (d - window) / leak */
+    double leak; /* Leaky ReRoPE, unless 0: a signed distance d outside the window counts as window + (d - window) / leak */
     int64_t log_n_length; /* unless 0, q is multiplied by max(1, ln(position + 1) / ln(log_n_length)) */
 
     /* Or q and k are rotated for near pairs, and these two, of the same shapes and types, for the others. */

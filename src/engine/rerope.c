@@ -63,22 +63,23 @@ static far_status list_positions(const rerope_call *call)
     return far_utility_run(call->submission, FAR_LIST_POSITIONS, &task, granules, 0);
 }
 
-/* One of the walk's tensors that the library makes, by rotating tokens [first, end) of the caller's Q or K. */
+/* Makes one or two of the walk's tensors, by rotating tokens [first, end) of the caller's Q or K. */
 typedef struct {
-    int slot;
-    far_stance stance;
+    int source;
     int64_t first, end;
+    int outputs, slots[2];
+    far_stance stances[2];
     bool near_only;
 } rotation;
 
-enum { MAX_ROTATIONS = 4 };
+enum { MAX_ROTATIONS = 3 };
 
 /* Only the keys that may be near some query are rotated for the near pairs. */
 static rotation near_keys(const rerope_call *call)
 {
     const far_grid *grid = &call->walk.params.grid;
     const far_positioning *of = &call->walk.params.of.positions;
-    rotation r = {FAR_SLOT_OTHER_K, {.rate = 1, .is_key = true}, 0, grid->keys};
+    rotation r = {FAR_SLOT_K, 0, grid->keys, 1, {FAR_SLOT_OTHER_K}, {{.rate = 1, .is_key = true}}};
     if (call->walk.walk == FAR_WALK_REROPE_BY_IDS) {
         r.near_only = grid->queries <= FEW_QUERIES;
     } else {
@@ -93,19 +94,16 @@ static int plan_rotations(const rerope_call *call, rotation rotations[MAX_ROTATI
     const far_rerope_task *rerope = call->rerope;
     const far_grid *grid = &call->walk.params.grid;
     const double window = (double)rerope->window, leak = rerope->leak;
-    int count = 0;
-    rotations[count++] = (rotation){FAR_SLOT_OTHER_Q_OR_V, {.rate = 1}, 0, grid->queries};
-    rotations[count++] = near_keys(call);
-    if (leak != 0) {
-        rotations[count++] =
-            (rotation){FAR_SLOT_Q, {.rate = 1 / leak, .shift = window - window / leak}, 0, grid->queries};
-        rotations[count++] = (rotation){FAR_SLOT_K, {.rate = 1 / leak, .is_key = true}, 0, grid->keys};
-    } else {
-        /* If the tables end before the window, so do all distances. Only a bad id then makes a pair distant. */
-        const double shift = fmin(window, (double)rerope->turner.limit - 1);
-        rotations[count++] = (rotation){FAR_SLOT_Q, {.shift = shift, .meets_unturned = true}, 0, grid->queries};
-    }
-    return count;
+
+    /* If the tables end before the window, so do all distances, and no pair is distant. */
+    far_stance distant = {.shift = fmin(window, (double)rerope->turner.limit - 1), .meets_unturned = true};
+    if (leak != 0)
+        distant = (far_stance){.rate = 1 / leak, .shift = window - window / leak};
+    rotations[0] =
+        (rotation){FAR_SLOT_Q, 0, grid->queries, 2, {FAR_SLOT_OTHER_Q_OR_V, FAR_SLOT_Q}, {{.rate = 1}, distant}};
+    rotations[1] = near_keys(call);
+    rotations[2] = (rotation){FAR_SLOT_K, 0, grid->keys, 1, {FAR_SLOT_K}, {{.rate = distant.rate, .is_key = true}}};
+    return leak != 0 ? 3 : 2;
 }
 
 /* The view takes the caller's token numbers. Tiles that cross the window read beyond the rotated tokens, so there is
@@ -113,9 +111,9 @@ static int plan_rotations(const rerope_call *call, rotation rotations[MAX_ROTATI
 static far_view lay_out(const rerope_call *call, const rotation *r, int64_t *taken)
 {
     const far_grid *grid = &call->walk.params.grid;
-    const far_view *from = &call->given->params.views[r->stance.is_key ? FAR_SLOT_K : FAR_SLOT_Q];
+    const far_view *from = &call->given->params.views[r->source];
     const int64_t first = far_max(r->first - FAR_MAX_TILE_KEYS, 0);
-    const int64_t end = far_min(r->end + FAR_MAX_TILE_KEYS, r->stance.is_key ? grid->keys : grid->queries);
+    const int64_t end = far_min(r->end + FAR_MAX_TILE_KEYS, r->source == FAR_SLOT_K ? grid->keys : grid->queries);
     far_view view = far_take_rows(taken, from->format, grid->batches, grid->heads / from->group, end - first);
     view.offset -= first * view.token_stride;
     view.group = from->group;
@@ -125,23 +123,25 @@ static far_view lay_out(const rerope_call *call, const rotation *r, int64_t *tak
 static far_status rotate(const rerope_call *call, const rotation *r)
 {
     const far_rerope_task *rerope = call->rerope;
-    const int source = r->stance.is_key ? FAR_SLOT_K : FAR_SLOT_Q;
-    far_view from = call->given->params.views[source], to = call->walk.params.views[r->slot];
-    far_placing placing = r->stance.is_key ? rerope->keys : rerope->queries;
+    far_view from = call->given->params.views[r->source];
+    far_placing placing = r->source == FAR_SLOT_K ? rerope->keys : rerope->queries;
     from.offset += r->first * from.token_stride;
-    to.offset += r->first * to.token_stride;
     placing.track.first += r->first * placing.track.step;
 
     const far_params *walk = &call->walk.params;
     far_task task = {.params = {.of = walk->of,
                                 .grid = {walk->grid.batches, walk->grid.heads / from.group, (int)(r->end - r->first)}}};
     task.buffers[FAR_SLOT_SCRATCH] = call->walk.buffers[FAR_SLOT_SCRATCH];
-    far_task_bind(&task, FAR_SLOT_Q, call->given->buffers[source], from);
-    far_task_bind(&task, FAR_SLOT_OUT, task.buffers[FAR_SLOT_SCRATCH], to);
+    far_task_bind(&task, FAR_SLOT_Q, call->given->buffers[r->source], from);
+    for (int n = 0; n < r->outputs; n++) {
+        far_view to = walk->views[r->slots[n]];
+        to.offset += r->first * to.token_stride;
+        far_task_bind(&task, n == 0 ? FAR_SLOT_OUT : FAR_SLOT_SECOND_OUT, task.buffers[FAR_SLOT_SCRATCH], to);
+    }
     task.params.of.positions.near_queries = r->near_only ? walk->grid.queries : 0;
-    if (rerope->log_n_length && !r->stance.is_key)
+    if (rerope->log_n_length && r->source == FAR_SLOT_Q)
         task.params.of.positions.log_n_factor = (float)(1 / log((double)rerope->log_n_length));
-    return far_engine_rotate(call->submission, &task, &rerope->turner, &placing, r->stance);
+    return far_engine_rotate(call->submission, &task, &rerope->turner, &placing, r->stances);
 }
 
 /* One kernel reads both sources of a tensor, so it is built for the worse of their layouts. */
@@ -163,10 +163,12 @@ far_status far_engine_attend_rerope(far_submission *submission, const far_task *
     rotation rotations[MAX_ROTATIONS];
     const int count = rerope->distant_q.view.format.type ? 0 : plan_rotations(&call, rotations);
     for (int i = 0; i < count; i++)
-        walk->params.views[rotations[i].slot] = lay_out(&call, &rotations[i], &bytes);
+        for (int n = 0; n < rotations[i].outputs; n++)
+            walk->params.views[rotations[i].slots[n]] = lay_out(&call, &rotations[i], &bytes);
     FAR_TRY(far_submission_hold_scratch(submission, bytes, &walk->buffers[FAR_SLOT_SCRATCH]));
     for (int i = 0; i < count; i++)
-        walk->buffers[rotations[i].slot] = walk->buffers[FAR_SLOT_SCRATCH];
+        for (int n = 0; n < rotations[i].outputs; n++)
+            walk->buffers[rotations[i].slots[n]] = walk->buffers[FAR_SLOT_SCRATCH];
     if (count == 0) {
         far_task_bind(walk, FAR_SLOT_OTHER_Q_OR_V, task->buffers[FAR_SLOT_Q], task->params.views[FAR_SLOT_Q]);
         far_task_bind(walk, FAR_SLOT_OTHER_K, task->buffers[FAR_SLOT_K], task->params.views[FAR_SLOT_K]);

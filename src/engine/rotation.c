@@ -16,7 +16,7 @@ far_status far_bind_ids(far_submission *submission, far_task *task, int slot, co
 }
 
 far_status far_engine_rotate(far_submission *submission, const far_task *task, const far_turner *turner,
-                             const far_placing *placing, far_stance stance)
+                             const far_placing *placing, const far_stance *stances)
 {
     const far_grid *grid = &task->params.grid;
     if (!grid->batches || !grid->heads || !grid->queries)
@@ -26,17 +26,20 @@ far_status far_engine_rotate(far_submission *submission, const far_task *task, c
     far_positioning *of = &turning.params.of.positions;
     of->track = placing->track;
     of->center = turner->rope.xpos_center;
-    of->table_row = stance.rate == 0 ? (int64_t)stance.shift : -1;
+    const int outputs = task->params.views[FAR_SLOT_SECOND_OUT].format.type ? 2 : 1;
+    if (outputs == 2 && turner->cos.view.format.type)
+        of->table_row = (int64_t)stances[1].shift;
     FAR_TRY(far_bind_ids(submission, &turning, FAR_SLOT_IDS, &placing->ids));
     far_task_bind(&turning, FAR_SLOT_COS, turner->cos.buffer, turner->cos.view);
     far_task_bind(&turning, FAR_SLOT_SIN, turner->sin.buffer, turner->sin.view);
 
     const int width = (int)turner->rope.width;
     if (width && !turner->cos.view.format.type) {
-        far_pair pairs[FAR_MAX_DIM / 2];
-        far_angles_tabulate(&turner->rope, stance, pairs);
-        FAR_TRY(far_table_buffer(submission->context, pairs, (size_t)width / 2 * sizeof *pairs,
-                                 &turning.buffers[FAR_SLOT_TABLE]));
+        far_pair pairs[FAR_MAX_DIM];
+        size_t count = 0;
+        for (int n = 0; n < outputs; n++, count += (size_t)width / 2)
+            far_angles_tabulate(&turner->rope, stances[n], pairs + count);
+        FAR_TRY(far_table_buffer(submission->context, pairs, count * sizeof *pairs, &turning.buffers[FAR_SLOT_TABLE]));
     }
     return far_utility_rotate(submission, &turning, width, turner->rope.interleaved);
 }

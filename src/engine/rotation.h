@@ -1,4 +1,4 @@
-/* Rotation, and ReRoPE, which is up to four rotations and one walk. */
+/* Rotation, and ReRoPE, which is up to three rotations and one walk. */
 #ifndef FAR_ROTATION_H
 #define FAR_ROTATION_H
 
@@ -19,9 +19,10 @@ typedef struct far_placing {
 } far_placing;
 
 /* Rotates the task's Q into its output, for the grid's batches, heads and queries. The task's far_positioning may ask
- * for log-n scaling and for only the near tokens. */
+ * for log-n scaling and for only the near tokens. There is a stance for each output; with the caller's tables, the
+ * first is the tokens' own, and the second a constant one. */
 far_status far_engine_rotate(far_submission *submission, const far_task *task, const far_turner *turner,
-                             const far_placing *placing, far_stance stance);
+                             const far_placing *placing, const far_stance *stances);
 
 typedef struct far_rerope_task {
     int64_t window;

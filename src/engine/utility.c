@@ -33,7 +33,7 @@ static const struct {
 typedef struct {
     int utility, threads;
     far_format x, out; /* these and the next for the rotation alone */
-    int width, interleaved, has_tables;
+    int width, interleaved, has_tables, outputs;
 } rung;
 
 static far_status build(far_context *context, const rung *r, far_kernel **kernel)
@@ -44,8 +44,10 @@ static far_status build(far_context *context, const rung *r, far_kernel **kernel
     far_text_print(&source, "#define THREADS %d\n#define ROW_THREADS %d\n#define BLOCKS 1\n#define CHUNK 4\n",
                    r->threads, (int)far_min(r->threads, FAR_ROW_THREADS));
     if (r->utility == FAR_ROTATE) {
-        far_text_print(&source, "#define DIM %d\n#define WIDTH %d\n#define INTERLEAVED %d\n#define HAS_TABLES %d\n",
-                       r->x.width, r->width, r->interleaved, r->has_tables);
+        far_text_print(&source,
+                       "#define DIM %d\n#define WIDTH %d\n#define INTERLEAVED %d\n#define HAS_TABLES %d\n"
+                       "#define OUTPUTS %d\n",
+                       r->x.width, r->width, r->interleaved, r->has_tables, r->outputs);
         far_define_format(&source, "Q", r->x);
         far_define_format(&source, "OUT", r->out);
     }
@@ -101,7 +103,8 @@ far_status far_utility_rotate(far_submission *submission, const far_task *task, 
                     views[FAR_SLOT_OUT].format,
                     width,
                     interleaved,
-                    views[FAR_SLOT_COS].format.type != 0};
+                    views[FAR_SLOT_COS].format.type != 0,
+                    views[FAR_SLOT_SECOND_OUT].format.type ? 2 : 1};
     far_task grouped = *task;
     far_grid *grid = &grouped.params.grid;
     grid->keys = grid->heads;

@@ -39,7 +39,7 @@ static far_status rotate(far_request *request, const far_rotation *rotation)
     const far_positions_role role = {"positions", "positions.ids", x->shape[FAR_TOKENS], turner.limit};
     FAR_TRY(far_request_add_positions(request, &rotation->positions, &role, &placing));
     return far_engine_rotate(&request->submission, &request->task, &turner, &placing,
-                             (far_stance){.rate = 1, .is_key = rotation->keys});
+                             &(far_stance){.rate = 1, .is_key = rotation->keys});
 }
 
 far_status far_rotate(far_context *context, const far_rotation *rotation, const far_call *call)
@@ -55,7 +55,7 @@ static far_status copy(far_request *request, const far_tensor *to, const far_ten
     FAR_TRY(far_request_rows(request, "from", from));
     FAR_TRY(add_apart(request, "from", from, "to", to));
     return far_engine_rotate(&request->submission, &request->task, &(far_turner){0}, &(far_placing){0},
-                             (far_stance){0});
+                             &(far_stance){0});
 }
 
 far_status far_copy(far_context *context, const far_tensor *to, const far_tensor *from, const far_call *call)
