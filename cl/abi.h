@@ -97,7 +97,6 @@ typedef struct far_band {
 } far_band;
 
 enum {
-    FAR_MAX_HEAD_DIM = 576,  /* FAR_MAX_DIM */
     FAR_ROW_THREADS = 32,    /* that share a row in the kernels that belong to no path */
     FAR_SPARSE_TILE = 64,    /* the rows and keys by which vertical-slash is defined */
     FAR_LAST_QUERIES = 64,   /* from which lines are estimated */
@@ -172,8 +171,8 @@ typedef struct far_positioning {
     int near_low,
         near_high; /* with consecutive positions, row i and key j are near if near_low <= j - i <= near_high */
 
-    /* With ids, the scratch has each sequence's positions and their ranges. A rotation with a `window` skips the tokens
-     * that are not within it of any of the `near_queries`. */
+    /* With ids, the scratch has each sequence's positions and their ranges. With `near_queries`, a rotation skips the
+     * tokens that are not within `window` of any of that many queries. */
     int window, near_queries, unused;
     far_array q_positions, k_positions, q_ranges, k_ranges;
 } far_positioning;

@@ -98,7 +98,7 @@ INLINE bool softmax_update(tile *t, softmax *sm, const job *j, const block *b, c
             apply_scale(t, scale);
     }
 
-    /* Each tile is summed from zero, which keeps the error of a million keys near that of a thousand. */
+    /* Each tile is summed from zero, which loses far less to rounding than one running sum. */
     FOR_KEYS (k)
         FOR_ROWS (r) {
             t->scores[k][r] = fast_exp2(t->scores[k][r] * scale[r] - sm->m[r]);

@@ -2,22 +2,19 @@
  * turns with the same few rows of scores, which keeps the memory linear in the tokens. */
 
 /* Scores the pooled keys below `end` against the query blocks from `first` on. */
-INLINE void score_blocks(local float8 *queries, const job *j, const piece *p, int first, int end, global float *scores)
+INLINE void score_blocks(const job *j, const piece *p, int first, int end, global float *scores)
 {
     const int dim = j->q.format.width, key_blocks = DIVIDE_UP(j->grid.keys, j->sparse.block_size);
-    const int query_blocks = DIVIDE_UP(j->grid.queries, j->sparse.block_size);
-    global const float *pooled_q = array_at(j, j->sparse.pooled_q, p->batch, p->head);
+    global const float4 *queries =
+        (global const float4 *)array_at(j, j->sparse.pooled_q, p->batch, p->head) + 2L * p->index * dim;
     global const float *pooled_k = array_at(j, j->sparse.pooled_k, p->batch, p->head - p->head % j->k.group);
 
-    barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
-    FOR_SHARED (i, 0, dim * FAR_BLOCKS_TOGETHER)
-        ((local float *)queries)[i] = pooled_q[(long)min(first + i % 8, query_blocks - 1) * dim + i / 8];
-    barrier(CLK_LOCAL_MEM_FENCE);
+    barrier(CLK_GLOBAL_MEM_FENCE);
     FOR_SHARED (key_block, 0, end) {
         float8 sums = 0.0f;
         OVERLAP_LOADS
         for (int d = 0; d < dim; d++)
-            sums += queries[d] * pooled_k[(long)d * key_blocks + key_block];
+            sums += (float8)(queries[2 * d], queries[2 * d + 1]) * pooled_k[(long)d * key_blocks + key_block];
         FOR_UNROLLED (i, FAR_BLOCKS_TOGETHER) {
             const bool forced =
                 j->heads[p->head].force_diagonal && key_block == first + i + j->band.high / j->sparse.block_size;
@@ -30,7 +27,6 @@ INLINE void score_blocks(local float8 *queries, const job *j, const piece *p, in
 KERNEL choose_blocks(JOB_ARGUMENTS)
 {
     local list_memory memory;
-    local float8 queries[FAR_MAX_HEAD_DIM];
     DECLARE_JOB(j);
     const int size = j.sparse.block_size, query_blocks = DIVIDE_UP(j.grid.queries, size);
     const int key_blocks = DIVIDE_UP(j.grid.keys, size), earlier_blocks = j.band.high / size;
@@ -40,8 +36,8 @@ KERNEL choose_blocks(JOB_ARGUMENTS)
         const piece p = piece_at(&j, item, DIVIDE_UP(query_blocks, FAR_BLOCKS_TOGETHER), THREADS);
         const far_head head = j.heads[p.head];
         const int first = p.index * FAR_BLOCKS_TOGETHER, end = min(first + FAR_BLOCKS_TOGETHER, query_blocks);
-        if (head.source == FAR_ESTIMATED && head.blocks)
-            score_blocks(queries, &j, &p, first, earlier_blocks + end, scores);
+        if (head.source == FAR_ESTIMATED)
+            score_blocks(&j, &p, first, earlier_blocks + end, scores);
 
         for (int row = first; row < end; row++) {
             const list chosen = list_at(&j.out, p.batch, p.head, row);

@@ -1,5 +1,7 @@
-/* The mean of each block of Q and of K, counting a last block's missing rows as zeros. Pooled keys are stored
- * transposed, and once for each KV head, in the place of its first query head. ROW_THREADS work-items a block. */
+/* The mean of each block of Q and of K, counting a last block's missing rows as zeros. ROW_THREADS work-items a block.
+ *
+ * Both are stored transposed: the queries in groups of FAR_BLOCKS_TOGETHER, and the keys whole, once for each KV head,
+ * in the place of its first query head. */
 
 INLINE void pool(const job *j, const tensor *t, const piece *p, int tokens, global float *means, long dim_stride)
 {
@@ -26,8 +28,10 @@ KERNEL pool_blocks(JOB_ARGUMENTS)
         return;
     global float *pooled_q = array_at(&j, j.sparse.pooled_q, p.batch, p.head);
     global float *pooled_k = array_at(&j, j.sparse.pooled_k, p.batch, p.head);
+    const int place = p.index % FAR_BLOCKS_TOGETHER;
     if (j.heads[p.head].blocks && p.index * j.sparse.block_size < j.grid.queries)
-        pool(&j, &j.q, &p, j.grid.queries, pooled_q + (long)p.index * j.q.format.width, 1);
+        pool(&j, &j.q, &p, j.grid.queries, pooled_q + (long)(p.index - place) * j.q.format.width + place,
+             FAR_BLOCKS_TOGETHER);
     if (p.head % j.k.group == 0)
         pool(&j, &j.k, &p, j.grid.keys, pooled_k + p.index, key_blocks);
 }

@@ -53,7 +53,8 @@ FAR_API cl_command_queue far_context_queue(const far_context *context);
 FAR_API cl_context far_context_opencl(const far_context *context);
 FAR_API cl_device_id far_context_device(const far_context *context);
 
-/* Waits for the queue, and reports a failure during execution, or bad input that only the device could see. */
+/* Waits for the queue, and reports bad input that only the device could see, and a failure during execution if the
+ * driver makes it known. Only a call's `done` event is sure to show that. */
 FAR_API far_status far_finish(far_context *context);
 
 /* How a call was carried out, or for a prepared call, how it will be. */

@@ -61,7 +61,8 @@ typedef struct far_rotation {
 
 FAR_API far_status far_rotate(far_context *context, const far_rotation *rotation, const far_call *call);
 
-/* Copies between float tensors of one shape, and any types and strides, that do not overlap. Here and in a rotation, shapes have attention's limits. */
+/* Copies between float tensors of one shape, and any types and strides, that do not overlap. Here and in a rotation,
+ * shapes have the limits in docs/attention.md. */
 FAR_API far_status far_copy(far_context *context, const far_tensor *to, const far_tensor *from, const far_call *call);
 
 /* ReRoPE: a query and a key whose positions are less than `window` apart meet as under RoPE, and all others as if the
@@ -76,7 +77,8 @@ typedef struct far_rerope {
     /* Either the attention's q and k are unrotated, and the library rotates them into its scratch: of the keys, only
      * those within the window of some query, unless `leak` is set. */
     far_rope rope;
-    double leak; /* Leaky ReRoPE, unless 0: a signed distance d outside the window counts as window + (d - window) / leak */
+    double leak; /* Leaky ReRoPE, unless 0: a signed distance d outside the window counts as window + (d - window) /
+                    leak */
     int64_t log_n_length; /* unless 0, q is multiplied by max(1, ln(position + 1) / ln(log_n_length)) */
 
     /* Or q and k are rotated for near pairs, and these two, of the same shapes and types, for the others. */

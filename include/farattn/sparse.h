@@ -42,15 +42,15 @@ typedef struct far_pattern { /* NOLINT(clang-analyzer-optin.performance.Padding)
      * as it costs more than dense attention. */
     bool exact;
 
-    /* Block-sparse: each block of queries keeps this many blocks of keys, its own first if `force_diagonal`. With given
-     * blocks both are left out. `block_size` is 64, the default, or 32, which is slower; all heads of a call have the
-     * same, and keys - queries must be a multiple of it. */
+    /* Block-sparse: each block of queries keeps this many blocks of keys (default 100), its own first if
+     * `force_diagonal`. With given blocks both are left out. `block_size` is 64, the default, or 32, which is slower;
+     * all heads of a call have the same, and keys - queries must be a multiple of it. */
     int64_t blocks;
     bool force_diagonal;
     int64_t block_size;
 } far_pattern;
 
-/* The lines of vertical-slash heads: i32 [batch, heads, 1, any count], perhaps broadcast. Column j is key j, and offset
+/* The lines of vertical-slash heads: i32 [batch or 1, heads or 1, 1, any count]. Column j is key j, and offset
  * d is the key d places before the query's own. Lists may be empty or unsorted. Entries that are repeated, negative or
  * too large are ignored. */
 typedef struct far_lines {

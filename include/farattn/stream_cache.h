@@ -2,8 +2,9 @@
  * of libfarattn-model; docs/stream-cache.md has the position rule and the costs.
  *
  *     far_stream_cache *cache;
- *     far_stream_cache_create(context, &(far_stream_options){FAR_F16, 1, 32, 8, 128, .sinks = 4, .window = 1020},
- * &cache); far_stream_cache_step(cache, &(far_stream_step){q, k, v, out}, NULL);
+ *     const far_stream_options options = {FAR_F16, 1, 32, 8, 128, .sinks = 4, .window = 1020};
+ *     far_stream_cache_create(context, &options, &cache);
+ *     far_stream_cache_step(cache, &(far_stream_step){q, k, v, out}, NULL);
  *
  * One thread at a time may use a cache. Its context must outlive it. */
 #ifndef FARATTN_STREAM_CACHE_H

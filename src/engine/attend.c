@@ -58,10 +58,15 @@ static far_status launch(far_submission *submission, far_kernel *kernel, const f
 
 far_status far_engine_attend(far_submission *submission, const far_task *task)
 {
-    if (far_task_is_empty(task)) {
+    /* The keys after the last that any query sees may be the unwritten end of a cache, and 0 x NaN is NaN. */
+    far_task seen = *task;
+    far_grid *grid = &seen.params.grid;
+    grid->keys = (int)far_clamp((int64_t)grid->queries + task->params.band.high, 0, grid->keys);
+
+    if (far_task_is_empty(&seen)) {
         const far_task ending = ending_of(task, 0);
         return far_engine_merge(submission, &ending);
     }
     far_tiles used;
-    return far_ladder_run(submission, FAR_LOOP_ATTEND, task, launch, &used);
+    return far_ladder_run(submission, FAR_LOOP_ATTEND, &seen, launch, &used);
 }

@@ -176,10 +176,17 @@ far_status far_engine_attend_rerope(far_submission *submission, const far_task *
         far_task_bind(walk, FAR_SLOT_K, rerope->distant_k.buffer, rerope->distant_k.view);
     }
 
+    far_task attention = *walk;
+    far_view *views = attention.params.views;
+    share_layout(&views[FAR_SLOT_Q], &views[FAR_SLOT_OTHER_Q_OR_V]);
+    share_layout(&views[FAR_SLOT_K], &views[FAR_SLOT_OTHER_K]);
+
+    /* Whatever refuses the attention does so before anything is enqueued. */
+    far_submission rehearsal = far_submission_rehearsal(submission);
+    FAR_TRY(far_engine_attend(&rehearsal, &attention));
+
     FAR_TRY(list_positions(&call));
     for (int i = 0; i < count; i++)
         FAR_TRY(rotate(&call, &rotations[i]));
-    share_layout(&walk->params.views[FAR_SLOT_Q], &walk->params.views[FAR_SLOT_OTHER_Q_OR_V]);
-    share_layout(&walk->params.views[FAR_SLOT_K], &walk->params.views[FAR_SLOT_OTHER_K]);
-    return far_engine_attend(submission, walk);
+    return far_engine_attend(submission, &attention);
 }

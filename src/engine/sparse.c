@@ -142,16 +142,12 @@ static far_status attend(const sparse_call *call)
 typedef far_status sparse_steps(const sparse_call *call);
 
 /* A rehearsal builds every kernel first, so that a refusal cannot come after some heads have been written. */
-static far_status rehearse_and_run(sparse_call *call, sparse_steps *steps)
+static far_status rehearse_and_run(const sparse_call *call, sparse_steps *steps)
 {
-    far_submission *real = call->submission, rehearsal = *real;
-    if (!real->call.prepare) {
-        rehearsal.call.prepare = true;
-        call->submission = &rehearsal;
-        const far_status status = steps(call);
-        call->submission = real;
-        FAR_TRY(status);
-    }
+    far_submission rehearsal = far_submission_rehearsal(call->submission);
+    sparse_call rehearsed = *call;
+    rehearsed.submission = &rehearsal;
+    FAR_TRY(steps(&rehearsed));
     return steps(call);
 }
 

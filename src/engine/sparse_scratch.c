@@ -63,7 +63,7 @@ static void lay_out_blocks(far_sparse_layout *layout, const far_task *task, far_
         arrays->blocks = take_array(layout, grid, query_blocks * (arrays->max_blocks + 1), sizeof(int));
     if (!needs.block_estimate)
         return;
-    arrays->pooled_q = take_array(layout, grid, query_blocks * dim, sizeof(float));
+    arrays->pooled_q = take_array(layout, grid, far_round_up(query_blocks, FAR_BLOCKS_TOGETHER) * dim, sizeof(float));
     arrays->pooled_k = take_array(layout, grid, key_blocks * dim, sizeof(float));
     arrays->block_scores =
         far_take_array(&layout->bytes, layout->block_groups, FAR_BLOCKS_TOGETHER * key_blocks, sizeof(float));

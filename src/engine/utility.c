@@ -82,7 +82,8 @@ static far_status launch(far_submission *submission, const rung *r, const far_ta
 
 static far_status run(far_submission *submission, rung r, const far_task *task, const work *w)
 {
-    /* A CPU runs a work-group's items one after another. Where they do not cooperate, that is a loop to vectorise. */
+    /* A CPU runs a work-group's items one after another. Where they do not cooperate, that is a loop to vectorise.
+     * Elsewhere one is best, and the other sizes are only something else to try. */
     static const int for_gpus[RUNGS] = {256, 32, 1}, for_cpus[RUNGS] = {1, 2, 4}, for_cpu_loops[RUNGS] = {64, 8, 1};
     const bool on_gpu = submission->context->device.info.type & CL_DEVICE_TYPE_GPU;
     const int *ladder = on_gpu ? for_gpus : r.utility == FAR_ROTATE ? for_cpu_loops : for_cpus;
@@ -136,6 +137,6 @@ far_status far_engine_merge(far_submission *submission, const far_task *task)
 void far_engine_prepare_merge(const far_submission *submission)
 {
     static const far_task nothing;
-    far_submission rehearsal = {.context = submission->context, .call.prepare = true};
+    far_submission rehearsal = far_submission_rehearsal(submission);
     run(&rehearsal, (rung){FAR_MERGE}, &nothing, &(work){.piece_threads = 1});
 }

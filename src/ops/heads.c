@@ -6,7 +6,7 @@
 #include <inttypes.h>
 
 /* MInference's constants. */
-enum { MIN_COLUMNS = 30, MIN_OFFSETS = 50, FORCED_OFFSETS = 100, DILATED_COLUMNS = 1024 };
+enum { MIN_COLUMNS = 30, MIN_OFFSETS = 50, FORCED_OFFSETS = 100, DILATED_COLUMNS = 1024, USUAL_BLOCKS = 100 };
 static const far_head dilated_1 = {.source = FAR_DILATED, .columns = DILATED_COLUMNS, .offsets = 8192};
 static const far_head dilated_2 = {
     .source = FAR_DILATED, .columns = DILATED_COLUMNS, .offsets = 6144, .forced_offsets = 2048};
@@ -33,7 +33,8 @@ static far_head entry_of(const far_pattern *p)
                           .forced_offsets =
                               FAR_IS_SET(p->forced_offsets) ? bounded(p->forced_offsets.value, 0) : FORCED_OFFSETS};
     case FAR_BLOCK_SPARSE:
-        return (far_head){.blocks = bounded(p->blocks, 0), .force_diagonal = p->force_diagonal};
+        return (far_head){.blocks = p->blocks ? bounded(p->blocks, 1) : USUAL_BLOCKS,
+                          .force_diagonal = p->force_diagonal};
     case FAR_DILATED_1:
         return dilated_1;
     case FAR_DILATED_2:
@@ -97,7 +98,8 @@ static far_status check_pattern(const far_pattern *p, int index, bool given)
         FAR_REQUIRE(!(given && fields[i].is_budget), "patterns[%d].%s is set, but the %s are given; leave it out",
                     index, name, p->kind == FAR_BLOCK_SPARSE ? "blocks" : "lines");
     }
-    FAR_REQUIRE(!p->force_diagonal || p->blocks, "patterns[%d].force_diagonal is set, but blocks is 0", index);
+    FAR_REQUIRE(p->kind != FAR_STREAMING || p->sinks || p->window,
+                "patterns[%d] is streaming, but sinks and window are both 0", index);
     FAR_REQUIRE(p->block_size == 0 || p->block_size == 32 || p->block_size == 64,
                 "patterns[%d].block_size is %" PRId64 "; it must be 32 or 64", index, p->block_size);
     return FAR_OK;

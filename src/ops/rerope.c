@@ -82,6 +82,26 @@ static far_status add_positions(far_request *request, const far_attention *atten
     return far_request_add_positions(request, &queries, &query_role, &task->queries);
 }
 
+/* xPos's factors cancel in q.k, but the rotated Q and K must hold them, in their own types. */
+static far_status check_xpos_range(const far_attention *attention, const far_placing *placing, const far_tensor *tensor)
+{
+    const far_rope *rope = &attention->rerope->rope;
+    const bool narrow = tensor->type == FAR_F16;
+    if (rope->xpos_base == 0 || tensor->shape[FAR_TOKENS] == 0)
+        return FAR_OK;
+    if (placing->ids.view.format.type) {
+        FAR_REQUIRE(!narrow, "xpos_base is set with ids, whose factors may not fit f16; use bf16 or f32");
+        return FAR_OK;
+    }
+    const double first = (double)(placing->track.first - rope->xpos_center);
+    const double last = first + (double)((tensor->shape[FAR_TOKENS] - 1) * placing->track.step);
+    const double bits = fmax(fabs(first), fabs(last)) / rope->xpos_base * log2(1.4 / 0.4);
+    FAR_REQUIRE(bits <= (narrow ? 10 : 60),
+                "xPos's factors reach 2^%.0f, too much for %s; move xpos_center, or use a wider type", bits,
+                far_type_name(tensor->type));
+    return FAR_OK;
+}
+
 far_status far_request_attend_rerope(far_request *request, const far_attention *attention)
 {
     const far_rerope *rerope = attention->rerope;
@@ -90,5 +110,7 @@ far_status far_request_attend_rerope(far_request *request, const far_attention *
     const bool prepared = far_tensor_is_given(&rerope->distant_q) || far_tensor_is_given(&rerope->distant_k);
     FAR_TRY(prepared ? add_prepared(request, attention, &task) : add_unrotated(request, attention, &task));
     FAR_TRY(add_positions(request, attention, &task));
+    FAR_TRY(check_xpos_range(attention, &task.keys, &attention->k));
+    FAR_TRY(check_xpos_range(attention, &task.queries, &attention->q));
     return far_engine_attend_rerope(&request->submission, &request->task, &task);
 }

@@ -24,6 +24,7 @@ static far_status add_given_list(far_request *request, const char *name, const f
 {
     far_expected expected;
     FAR_TRY(expect_list(request, name, list, rows, &expected));
+    expected.broadcasts[FAR_BATCH] = expected.broadcasts[FAR_HEADS] = true;
     return far_request_check(request, list, &expected, binding);
 }
 

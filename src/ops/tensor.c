@@ -92,6 +92,15 @@ static void convert_mapped(const transfer *t, char *mapped)
     }
 }
 
+/* Even a blocking write need not have reached the buffer when it returns. */
+static far_status complete(cl_int enqueued, cl_event event, const char *action)
+{
+    FAR_TRY(far_opencl(enqueued, action));
+    const cl_int code = clWaitForEvents(1, &event);
+    clReleaseEvent(event);
+    return far_opencl(code, action);
+}
+
 static far_status copy_by_mapping(cl_command_queue queue, const transfer *t, cl_uint wait_count, const cl_event *wait)
 {
     const far_tensor *tensor = &t->operand.tensor;
@@ -106,11 +115,7 @@ static far_status copy_by_mapping(cl_command_queue queue, const transfer *t, cl_
 
     cl_event unmapped = NULL;
     code = clEnqueueUnmapMemObject(queue, tensor->buffer, mapped, 0, NULL, &unmapped);
-    if (code == CL_SUCCESS) {
-        code = clWaitForEvents(1, &unmapped);
-        clReleaseEvent(unmapped);
-    }
-    return far_opencl(code, "unmap the tensor");
+    return complete(code, unmapped, "unmap the tensor");
 }
 
 static far_status copy(cl_command_queue queue, const transfer *t, cl_event previous)
@@ -122,11 +127,12 @@ static far_status copy(cl_command_queue queue, const transfer *t, cl_event previ
         return copy_by_mapping(queue, t, wait_count, wait);
 
     const size_t offset = (size_t)tensor->offset, bytes = (size_t)t->operand.bytes;
-    return far_opencl(
+    cl_event copied = NULL;
+    const cl_int code =
         t->uploads
-            ? clEnqueueWriteBuffer(queue, tensor->buffer, CL_TRUE, offset, bytes, t->host, wait_count, wait, NULL)
-            : clEnqueueReadBuffer(queue, tensor->buffer, CL_TRUE, offset, bytes, t->host, wait_count, wait, NULL),
-        "copy the tensor");
+            ? clEnqueueWriteBuffer(queue, tensor->buffer, CL_TRUE, offset, bytes, t->host, wait_count, wait, &copied)
+            : clEnqueueReadBuffer(queue, tensor->buffer, CL_TRUE, offset, bytes, t->host, wait_count, wait, &copied);
+    return complete(code, copied, "copy the tensor");
 }
 
 static far_status run_transfer(far_context *context, const far_tensor *tensor, transfer t)
@@ -142,7 +148,7 @@ static far_status run_transfer(far_context *context, const far_tensor *tensor, t
 
     /* The copy blocks, so it must not hold the lock. */
     pthread_mutex_lock(&context->lock);
-    cl_event previous = context->latest;
+    cl_event previous = far_context_predecessor(context);
     if (previous)
         clRetainEvent(previous);
     pthread_mutex_unlock(&context->lock);

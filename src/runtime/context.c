@@ -28,6 +28,26 @@ far_status far_logged(const far_context *context, far_status status)
     return status;
 }
 
+void far_context_check_latest(far_context *context)
+{
+    cl_int status = CL_COMPLETE;
+    if (context->latest)
+        clGetEventInfo(context->latest, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof status, &status, NULL);
+    if (status >= CL_COMPLETE)
+        return;
+    context->failure = status;
+    clReleaseEvent(context->latest);
+    context->latest = NULL;
+}
+
+cl_event far_context_predecessor(far_context *context)
+{
+    if (!context->out_of_order)
+        return NULL;
+    far_context_check_latest(context);
+    return context->latest;
+}
+
 far_status far_buffer_create(const far_context *context, const char *purpose, uint64_t bytes, const void *contents,
                              cl_mem *buffer)
 {

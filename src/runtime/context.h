@@ -18,7 +18,8 @@ struct far_context {
     pthread_mutex_t lock; /* guards all that follows */
     struct far_kernel *kernels;
     struct far_table *tables;
-    cl_event latest;   /* on an out-of-order queue: the end of the latest call */
+    cl_event latest;   /* of the latest call that had an event, which on an out-of-order queue all have */
+    cl_int failure;    /* the status of such an event that failed since the latest far_finish() */
     cl_mem workspace;  /* for persistent kernels, which leave it ready for the next launch */
     bool has_read_ids; /* since the latest far_finish(), so the workspace may have a bad one to report */
     cl_mem scratch;
@@ -29,6 +30,12 @@ FAR_PRINTF(3) void far_log(const far_context *context, far_log_level level, cons
 
 /* Returns `status`, after logging the thread's message if it is a failure. `context` may be NULL. */
 far_status far_logged(const far_context *context, far_status status);
+
+/* Forgets `latest` if it failed, as whatever waited for it might never run, and notes that for far_finish(). */
+void far_context_check_latest(far_context *context);
+
+/* What a command must wait for to come after the context's earlier calls, or NULL. */
+cl_event far_context_predecessor(far_context *context);
 
 /* Makes a buffer that kernels read and write; `purpose` names it in messages. `contents` may be NULL. */
 far_status far_buffer_create(const far_context *context, const char *purpose, uint64_t bytes, const void *contents,

@@ -53,8 +53,8 @@ static far_status join_previous_call(far_submission *submission)
 /* What the call's next command must wait for, beyond the queue's own order. */
 static far_status next_wait_list(far_submission *submission, cl_uint *count, const cl_event **events)
 {
-    const far_context *context = submission->context;
-    if (!submission->latest && context->latest && submission->queue == context->options.queue)
+    far_context *context = submission->context;
+    if (!submission->latest && submission->queue == context->options.queue && far_context_predecessor(context))
         FAR_TRY(join_previous_call(submission));
     if (submission->latest) {
         *count = context->out_of_order ? 1 : 0;
@@ -85,7 +85,8 @@ far_status far_submission_close(far_submission *submission, far_status status)
     if (status == FAR_OK && !call->prepare && !submission->report.launches && (call->done || call->wait_count))
         status = enqueue_marker(submission);
 
-    if (context->out_of_order && submission->latest) {
+    if (submission->latest) {
+        far_context_check_latest(context);
         clRetainEvent(submission->latest);
         replace_event(&context->latest, submission->latest);
     }
@@ -172,7 +173,8 @@ static far_status enqueue_kernel(far_submission *submission, far_kernel *kernel,
     FAR_TRY(next_wait_list(submission, &wait_count, &wait));
 
     /* An event costs the driver time, so there is one only if something uses it. */
-    const bool needs_event = context->out_of_order || context->options.on_launch || submission->call.done;
+    const bool needs_event =
+        context->out_of_order || context->options.on_launch || submission->call.done || submission->call.wait_count;
     cl_event event = NULL;
     const size_t threads = groups * kernel->threads;
     const cl_int code = clEnqueueNDRangeKernel(submission->queue, kernel->handle, 1, NULL, &threads, &kernel->threads,

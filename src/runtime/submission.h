@@ -20,6 +20,14 @@ far_status far_submission_open(far_submission *submission, far_context *context,
 /* Hands the caller its event and report, or logs the failure; unlocks; returns the call's status. */
 far_status far_submission_close(far_submission *submission, far_status status);
 
+/* A copy that goes on from here as a prepared call would. It needs no closing. */
+static inline far_submission far_submission_rehearsal(const far_submission *submission)
+{
+    far_submission rehearsal = *submission;
+    rehearsal.call.prepare = true;
+    return rehearsal;
+}
+
 /* Takes more of the call's scratch, from an offset that is a multiple of 256. The pool may replace its buffer
  * to make room, and then a buffer from an earlier request is gone. */
 far_status far_submission_scratch(far_submission *submission, int64_t more_bytes, cl_mem *scratch, int64_t *offset);

@@ -28,21 +28,34 @@ static far_status report_bad_positions(far_context *context)
     if (!context->has_read_ids)
         return FAR_OK;
     cl_command_queue queue = context->options.queue;
-    const cl_uint wait_count = context->latest ? 1 : 0;
+    cl_event previous = far_context_predecessor(context);
     const size_t at = FAR_BAD_POSITION * sizeof(cl_int);
-    cl_int bad = 0;
-    FAR_TRY(far_opencl(clEnqueueReadBuffer(queue, context->workspace, CL_TRUE, at, sizeof bad, &bad, wait_count,
-                                           wait_count ? &context->latest : NULL, NULL),
-                       "read the workspace"));
     const cl_int cleared = 0;
-    if (bad)
+    cl_int bad = 0;
+    FAR_TRY(far_opencl(clEnqueueReadBuffer(queue, context->workspace, CL_TRUE, at, sizeof bad, &bad, previous ? 1 : 0,
+                                           previous ? &previous : NULL, NULL),
+                       "read the workspace"));
+    if (bad) {
         FAR_TRY(far_opencl(
             clEnqueueWriteBuffer(queue, context->workspace, CL_TRUE, at, sizeof cleared, &cleared, 0, NULL, NULL),
             "clear the workspace"));
+        FAR_TRY(far_opencl(clFinish(queue), "finish the queue"));
+    }
     context->has_read_ids = false;
     FAR_REQUIRE(!bad,
                 "a position in ids was negative, too large or outside the tables; the rows that it affects are NaN");
     return FAR_OK;
+}
+
+static far_status report_failure(far_context *context)
+{
+    far_context_check_latest(context);
+    const cl_int failure = context->failure;
+    context->failure = CL_COMPLETE;
+    if (failure != CL_COMPLETE)
+        return FAR_FAIL(FAR_DEVICE_ERROR,
+                        "a call's work ended with status %d: it, or an event that it waited for, failed", failure);
+    return report_bad_positions(context);
 }
 
 far_status far_finish(far_context *context)
@@ -51,7 +64,7 @@ far_status far_finish(far_context *context)
     far_status status = far_opencl(clFinish(context->options.queue), "finish the queue");
     if (status == FAR_OK) {
         pthread_mutex_lock(&context->lock);
-        status = report_bad_positions(context);
+        status = report_failure(context);
         pthread_mutex_unlock(&context->lock);
     }
     return far_logged(context, status);

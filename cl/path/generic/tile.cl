@@ -1,11 +1,15 @@
 /* The generic path's products. In both, a work-item reads float4s from local memory, and uses each for a whole row or
  * column of its own block of sums. */
 
-/* Shares out the chunks of a rows x chunks slice, neighbouring work-items taking neighbouring chunks. */
-#define FOR_SLICE(row, c, rows, chunks) \
-    FOR_UNROLLED (pass, DIVIDE_UP((rows) * (chunks), THREADS)) \
-        for (uint at = pass * THREADS + get_local_id(0), row = at / (chunks), c = at % (chunks), once = 1; \
-             once && ((rows) * (chunks) % THREADS == 0 || row < (rows)); once = 0)
+/* Shares out the chunks of a rows x chunks slice, neighbouring work-items taking neighbouring chunks. In a small slice,
+ * the spare work-items repeat others' stores, as PoCL miscompiles a test that would leave them out. */
+#define FOR_SLICE(pass, rows, chunks) FOR_UNROLLED (pass, DIVIDE_UP((rows) * (chunks), THREADS))
+
+INLINE uint2 slice_place(int pass, uint rows, uint chunks)
+{
+    const uint any = pass * THREADS + get_local_id(0), at = rows * chunks % THREADS ? any % (rows * chunks) : any;
+    return (uint2)(at / chunks, at % chunks);
+}
 
 INLINE void tile_begin(tile *t, const job *j, const block *b)
 {
@@ -42,10 +46,14 @@ INLINE void tile_score(tile *t, const job *j, const block *b, const segment *s)
     FOR_ROLLED (slice, DIVIDE_UP(DIM, SLICE_CHUNKS * CHUNK)) {
         const int first = slice * SLICE_CHUNKS;
         barrier(CLK_LOCAL_MEM_FENCE);
-        FOR_SLICE (row, c, BLOCK_ROWS, SLICE_CHUNKS)
-            t->memory->slices.scoring.q[row][c] = load_query(j, b, s, row, (first + c) * CHUNK);
-        FOR_SLICE (slot, c, TILE_KEYS, SLICE_CHUNKS)
-            t->memory->slices.scoring.k[slot][c] = load_key(j, &j->k, b, s, slot, (first + c) * CHUNK);
+        FOR_SLICE (pass, BLOCK_ROWS, SLICE_CHUNKS) {
+            const uint2 at = slice_place(pass, BLOCK_ROWS, SLICE_CHUNKS);
+            t->memory->slices.scoring.q[at.x][at.y] = load_query(j, b, s, at.x, (first + at.y) * CHUNK);
+        }
+        FOR_SLICE (pass, TILE_KEYS, SLICE_CHUNKS) {
+            const uint2 at = slice_place(pass, TILE_KEYS, SLICE_CHUNKS);
+            t->memory->slices.scoring.k[at.x][at.y] = load_key(j, &j->k, b, s, at.x, (first + at.y) * CHUNK);
+        }
         barrier(CLK_LOCAL_MEM_FENCE);
         score_slice(t);
     }
@@ -80,9 +88,11 @@ INLINE void tile_accumulate(tile *t, const lanes rescale[OWN_ROWS], const job *j
             sums[r] = 0.0f;
         FOR_ROLLED (slice, TILE_KEYS / SLICE_KEYS) {
             barrier(CLK_LOCAL_MEM_FENCE);
-            FOR_SLICE (slot, c, SLICE_KEYS, ACROSS)
-                t->memory->slices.summing.v[slot][c] =
-                    load_key(j, &j->v, b, s, slice * SLICE_KEYS + slot, (own * ACROSS + c) * CHUNK);
+            FOR_SLICE (pass, SLICE_KEYS, ACROSS) {
+                const uint2 at = slice_place(pass, SLICE_KEYS, ACROSS);
+                t->memory->slices.summing.v[at.x][at.y] =
+                    load_key(j, &j->v, b, s, slice * SLICE_KEYS + at.x, (own * ACROSS + at.y) * CHUNK);
+            }
             barrier(CLK_LOCAL_MEM_FENCE);
             sum_slice(t, slice, sums);
         }
