@@ -118,6 +118,28 @@ START_TEST(a_block_that_lists_nothing_is_empty)
 }
 END_TEST
 
+START_TEST(a_cache_may_be_unwritten_past_the_last_query)
+{
+    const test_problem p = problem_create((test_case){
+        "ramp", 1, 128, {.causal = true, .q_offset = FAR_SET(9)}, .heads = 1, .kv_heads = 1, .values = RAMP});
+    for (int64_t key = 10; key < 128; key++)
+        *array_row(&p.v, 0, 0, key) = NAN;
+    array_write(&p.v);
+    expect_ok(far_attend(rig.contexts[_i], &p.call, NULL));
+    expect_answer(&p, 0, (answer){5.5, 10});
+}
+END_TEST
+
+/* All blocks tie, so the first 100 of 101 are kept. */
+START_TEST(a_hundred_blocks_are_kept_by_default)
+{
+    test_problem p = problem_create((test_case){"flat", 64, 6464, .heads = 1, .values = FLAT});
+    p.call.sparse = &(far_sparse){&(far_pattern){FAR_BLOCK_SPARSE}, 1};
+    expect_ok(far_attend(rig.contexts[_i], &p.call, NULL));
+    expect_answer(&p, 63, (answer){1, 6400});
+}
+END_TEST
+
 /* The lse counts a row's keys. The last rows of blocks 3 and 7 see 1 + 64 + 74 and 2 + 128 + 64 + 74 of them. */
 START_TEST(offsets_widen_to_whole_tiles)
 {
@@ -226,6 +248,8 @@ SUITE("answers")
     for (int i = 0; i < COUNT(known_patterns); i++)
         add_row_on_paths(suite, known_patterns[i].spec.name, run_known_pattern, &known_patterns[i]);
     add_on_paths(suite, a_block_that_lists_nothing_is_empty);
+    add_on_paths(suite, a_cache_may_be_unwritten_past_the_last_query);
+    add_on_paths(suite, a_hundred_blocks_are_kept_by_default);
     add_on_paths(suite, offsets_widen_to_whole_tiles);
     add_on_paths(suite, the_estimate_scales_its_logits);
     add_on_paths(suite, empty_states_merge_without_nan);

@@ -99,7 +99,7 @@ START_TEST(values_out_of_range)
     REFUSED(by_all, "block_size", a.heads[BLOCKS].block_size = a.heads[MORE_BLOCKS].block_size = 128);
     REFUSED(by_all, "block_size", a.heads[BLOCKS].block_size = a.heads[MORE_BLOCKS].block_size = -32);
     REFUSED(by_all, "block_size", a.heads[BLOCKS].block_size = 32);
-    REFUSED(by_all, "force_diagonal", a.heads[BLOCKS].blocks = 0, a.heads[BLOCKS].force_diagonal = true);
+    REFUSED(by_all, "window", a.heads[STREAM].sinks = a.heads[STREAM].window = 0);
     REFUSED(by_all, "5", a.heads[MORE_BLOCKS].blocks = -1); /* the head is named too */
 }
 END_TEST

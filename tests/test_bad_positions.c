@@ -216,6 +216,7 @@ START_TEST(rerope_values_out_of_range)
     SPOILT(by_attention, "window", a.rerope.window = -1);
     SPOILT(by_attention, "leak", a.rerope.leak = -1);
     SPOILT(by_attention, "leak", a.rerope.leak = NAN);
+    SPOILT(by_attention, "xpos_center", a.rope.xpos_base = 512, a.rope.xpos_center = 100000);
     SPOILT(by_attention, "log_n_length", a.rerope.log_n_length = 1);
     SPOILT(by_attention, "log_n_length", a.rerope.log_n_length = -1);
 }

@@ -89,6 +89,22 @@ START_TEST(an_out_of_order_queue_keeps_the_order_of_calls)
 }
 END_TEST
 
+START_TEST(an_aborted_wait_is_reported_and_holds_up_no_later_call)
+{
+    far_device_info device;
+    expect_ok(far_device_describe(rig.device, &device));
+    if (skip_unless(strstr(device.platform, "Portable"), "only PoCL is known to go on after a command has failed"))
+        return;
+    far_context *context = context_on(extra_queue(CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE), _i, NULL);
+    const test_problem p = problem_create(prefill);
+    cl_event gate = user_event();
+    expect_ok(far_attend(context, &p.call, &(far_call){.wait = &gate, .wait_count = 1}));
+    expect_cl(clSetUserEventStatus(gate, -1));
+    expect_refusal(far_finish(context), FAR_DEVICE_ERROR, "failed");
+    attend_and_judge(context, &p);
+}
+END_TEST
+
 static void expect_no_setup_since_reset(void)
 {
     ck_assert_int_eq(shim_count(SHIM_BUILD), 0);
@@ -264,6 +280,7 @@ PART_SUITE(calls)
 {
     add_on_paths(suite, work_waits_for_the_wait_list);
     add_on_paths(suite, an_out_of_order_queue_keeps_the_order_of_calls);
+    add_on_paths(suite, an_aborted_wait_is_reported_and_holds_up_no_later_call);
     add_on_paths(suite, a_prepared_call_only_enqueues);
     add_on_paths(suite, prepared_stage_calls_change_no_state);
     add_on_paths(suite, new_lengths_and_options_build_nothing);

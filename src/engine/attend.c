@@ -61,7 +61,7 @@ far_status far_engine_attend(far_submission *submission, const far_task *task)
     /* The keys after the last that any query sees may be the unwritten end of a cache, and 0 x NaN is NaN. */
     far_task seen = *task;
     far_grid *grid = &seen.params.grid;
-    grid->keys = (int)far_clamp((int64_t)grid->queries + task->params.band.high, 0, grid->keys);
+    grid->keys = (int)far_clamp((int64_t)grid->queries + task->params.band.high, 1, grid->keys);
 
     if (far_task_is_empty(&seen)) {
         const far_task ending = ending_of(task, 0);
