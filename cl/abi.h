@@ -108,14 +108,13 @@ enum {
 /* Where a head's lines or blocks come from. */
 enum { FAR_ESTIMATED, FAR_GIVEN, FAR_DILATED };
 
-/* An entry of the table of heads. It holds nothing that depends on lengths, so one table serves all calls of a layer.
- */
+/* An entry of the table of heads. Nothing in it depends on lengths, so one table serves all calls of a layer. */
 typedef struct far_head {
     int listed; /* the head that comes at this place when all are sorted by launch, the costliest of each first */
     int source;
     int sinks, window, dense_rows;
-    int columns, offsets,
-        forced_offsets; /* if dilated: all offsets below `forced_offsets`, every other below `offsets` */
+    /* A dilated head has all offsets below `forced_offsets`, and every other one below `offsets`. */
+    int columns, offsets, forced_offsets;
     int blocks, force_diagonal;
 } far_head;
 
@@ -168,8 +167,9 @@ typedef struct far_positioning {
     far_long center;
     far_long table_row; /* of the caller's tables, by which every token turns for the second output */
     float log_n_factor; /* 1 / ln T, or 0 */
-    int near_low,
-        near_high; /* with consecutive positions, row i and key j are near if near_low <= j - i <= near_high */
+
+    /* With consecutive positions, row i and key j are near if near_low <= j - i <= near_high. */
+    int near_low, near_high;
 
     /* With ids, the scratch has each sequence's positions and their ranges. With `near_queries`, a rotation skips the
      * tokens that are not within `window` of any of that many queries. */

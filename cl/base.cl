@@ -9,6 +9,12 @@
 
 #define KERNEL kernel __attribute__((reqd_work_group_size(THREADS, 1, 1))) void
 
+/* A lone work-item waits for nobody, and a kernel without barriers gives a CPU's compiler far less to do. */
+#if THREADS == 1
+#undef barrier
+#define barrier(fence)
+#endif
+
 /* PoCL miscompiles a kernel with barriers if a branch in it does not end at one before the kernel or a loop does. */
 #define END_DIVERGENCE() barrier(CLK_LOCAL_MEM_FENCE)
 

@@ -15,7 +15,7 @@ INLINE float part_scalar(const job *j, const tensor *t, int part, row_place at)
 /* -inf for a part without keys, whose m and o are ignored. */
 INLINE float part_m(const job *j, int part, row_place at)
 {
-    const float m = part_scalar(j, &j->q, part, at), l = part_scalar(j, &j->k, part, at);
+    const float m = part_scalar(j, parts_m(j), part, at), l = part_scalar(j, parts_l(j), part, at);
     return l == 0.0f ? -INFINITY : m;
 }
 
@@ -29,7 +29,7 @@ INLINE chunk weigh(chunk values, float factor) { return factor == 0.0f ? 0.0f : 
 
 INLINE chunk sum_parts(const job *j, row_place at, float top, int column)
 {
-    const tensor *o = &j->v;
+    const tensor *o = parts_o(j);
     global const uchar *row = row_at(o, at.batch, at.head, at.token);
     const long part_stride = j->grid.batches * o->batch_stride;
     chunk sum = 0.0f;
@@ -64,7 +64,7 @@ KERNEL merge(JOB_ARGUMENTS)
         top = fmax(top, part_m(&j, part, at));
     OVERLAP_LOADS
     for (int part = 0; part < grid->parts; part++)
-        total += part_scalar(&j, &j.k, part, at) * part_factor(&j, part, at, top);
+        total += part_scalar(&j, parts_l(&j), part, at) * part_factor(&j, part, at, top);
     const row_end end = row_close(&j, at.batch, at.head, at.token, top, total);
 
     const int width = wanted != row ? 0 : j.writes_o ? j.o.format.width : j.out.format.width;

@@ -1,4 +1,17 @@
-/* How the kernels that belong to no path share out their work. */
+/* How the kernels that belong to no path find their tensors, and share out their work. */
+
+/* They have tensors of their own in the slots of attention's: see cl/abi.h. */
+INLINE const tensor *parts_m(const job *j) { return &j->q; }
+INLINE const tensor *parts_l(const job *j) { return &j->k; }
+INLINE const tensor *parts_o(const job *j) { return &j->v; }
+INLINE const tensor *given_lists(const job *j) { return &j->m; }
+INLINE const tensor *given_offsets(const job *j) { return &j->l; }
+INLINE const tensor *chosen_lists(const job *j) { return &j->out; }
+INLINE const tensor *chosen_offsets(const job *j) { return &j->lse; }
+INLINE const tensor *cos_table(const job *j) { return &j->k; }
+INLINE const tensor *sin_table(const job *j) { return &j->v; }
+INLINE const tensor *position_ids(const job *j) { return &j->m; }
+INLINE const tensor *key_position_ids(const job *j) { return &j->l; }
 
 /* One of `each` pieces of work for every head of the launch. */
 typedef struct {

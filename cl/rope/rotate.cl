@@ -28,7 +28,7 @@ INLINE tensor columns_of(const tensor *t, int first, int width)
 
 INLINE turn turn_from_tables(const job *j, int batch, int row, int pair)
 {
-    const tensor cosines = columns_of(&j->k, 0, PAIRS), sines = columns_of(&j->v, 0, PAIRS);
+    const tensor cosines = columns_of(cos_table(j), 0, PAIRS), sines = columns_of(sin_table(j), 0, PAIRS);
     return (turn){load_chunk(&cosines, row_at(&cosines, batch, 0, row), pair),
                   load_chunk(&sines, row_at(&sines, batch, 0, row), pair)};
 }
@@ -136,7 +136,7 @@ KERNEL rotate_rows(JOB_ARGUMENTS)
         return;
     const int token = (uint)p.index / ROW_CHUNKS, own = (uint)p.index % ROW_CHUNKS;
     const int head = p.head * FAR_HEADS_TOGETHER, heads_end = min(head + FAR_HEADS_TOGETHER, j.grid.keys);
-    const long position = position_of(&j, &j.m, j.positions.track, p.batch, token);
+    const long position = position_of(&j, position_ids(&j), j.positions.track, p.batch, token);
     if (!is_needed(&j, p.batch, position))
         return;
 

@@ -40,10 +40,11 @@ KERNEL choose_blocks(JOB_ARGUMENTS)
             score_blocks(&j, &p, first, earlier_blocks + end, scores);
 
         for (int row = first; row < end; row++) {
-            const list chosen = list_at(&j.out, p.batch, p.head, row);
+            const list chosen = list_at(chosen_lists(&j), p.batch, p.head, row);
             const int visible = earlier_blocks + row + 1;
             if (head.source == FAR_GIVEN)
-                list_given(&memory, list_at(&j.m, p.batch, p.head, row), j.m.format.type, visible, chosen);
+                list_given(&memory, list_at(given_lists(&j), p.batch, p.head, row), given_lists(&j)->format.type,
+                           visible, chosen);
             else
                 list_largest(&memory, scores + (long)(row - first) * key_blocks, visible, head.blocks, chosen);
         }

@@ -16,12 +16,14 @@ KERNEL choose_lines(JOB_ARGUMENTS)
     const piece p = piece_at(&j, get_group_id(0), 2, THREADS);
     const bool offsets = p.index;
     const far_head head = j.heads[p.head];
-    const list chosen = offsets ? list_at(&j.lse, p.batch, p.head, 0) : list_at(&j.out, p.batch, p.head, 0);
+    const list chosen =
+        offsets ? list_at(chosen_offsets(&j), p.batch, p.head, 0) : list_at(chosen_lists(&j), p.batch, p.head, 0);
 
     if (head.source == FAR_DILATED) {
         list_dilated(head, offsets, j.grid.keys, chosen);
     } else if (head.source == FAR_GIVEN) {
-        const list given = offsets ? list_at(&j.l, p.batch, p.head, 0) : list_at(&j.m, p.batch, p.head, 0);
+        const list given =
+            offsets ? list_at(given_offsets(&j), p.batch, p.head, 0) : list_at(given_lists(&j), p.batch, p.head, 0);
         /* A last block that is not whole still counts as ending after 64 rows, so larger offsets reach it. */
         const int end = offsets ? ROUND_UP(j.grid.queries, FAR_SPARSE_TILE) + j.band.high : j.grid.keys;
         list_given(&memory, given, FAR_I32, end, chosen);

@@ -5,7 +5,8 @@ enum {
     MAX_DIM = 256,
     WARPGROUP = 128,
     BLOCK_ROWS = 64,
-    /* Of a work-group's 227 KB; the rest holds the steps' records. Two stages have fewer, and may take 224 KB. */
+    /* Of a work-group's 226 KB; the rest holds the steps' records. Two stages for two blocks have fewer, and may take
+       224 KB. */
     TILE_BYTES = 220 << 10,
     MAX_STAGES = 6,
 };
@@ -49,12 +50,13 @@ static far_tiles fill(const far_variant *variant, far_tiles tiles)
 }
 
 /* As many rows and keys as the registers hold. Three consumers hide each other's softmax best, but have 160 registers
- * each where two have 232. */
+ * each where two have 232. The sparse patterns' tile is part of their definition, and three blocks share more of them.
+ */
 static far_tiles fastest(const far_variant *variant)
 {
     const int64_t dim = far_max(variant->k.width, variant->v.width);
     if (variant->loop == FAR_LOOP_KEY_SCORES)
-        return (far_tiles){.blocks = 3, .keys = 128};
+        return (far_tiles){.blocks = dim <= 192 ? 3 : 2, .keys = 128};
     if (variant->loop == FAR_LOOP_LINE_SUMS)
         return (far_tiles){.blocks = 3, .keys = FAR_LAST_QUERIES};
     if (variant->walk > FAR_WALK_BAND_BY_HEAD)

@@ -6,7 +6,7 @@
 #include <farattn/attention.h>
 #include <stdio.h>
 
-enum { WHOLE_GROUP = 1 << 20, RUNGS = 3 };
+enum { WHOLE_GROUP = 1 << 20, RUNGS = 3, CHUNK = 4 };
 
 static const struct {
     const char *entry;
@@ -41,8 +41,8 @@ static far_status build(far_context *context, const rung *r, far_kernel **kernel
     char description[sizeof(*kernel)->description];
     snprintf(description, sizeof description, "the %s kernel (%d threads)", utilities[r->utility].entry, r->threads);
     far_text source = {0};
-    far_text_print(&source, "#define THREADS %d\n#define ROW_THREADS %d\n#define BLOCKS 1\n#define CHUNK 4\n",
-                   r->threads, (int)far_min(r->threads, FAR_ROW_THREADS));
+    far_text_print(&source, "#define THREADS %d\n#define ROW_THREADS %d\n#define BLOCKS 1\n#define CHUNK %d\n",
+                   r->threads, (int)far_min(r->threads, FAR_ROW_THREADS), CHUNK);
     if (r->utility == FAR_ROTATE) {
         far_text_print(&source,
                        "#define DIM %d\n#define WIDTH %d\n#define INTERLEAVED %d\n#define HAS_TABLES %d\n"
@@ -98,19 +98,18 @@ static far_status run(far_submission *submission, rung r, const far_task *task, 
 far_status far_utility_rotate(far_submission *submission, const far_task *task, int width, bool interleaved)
 {
     const far_view *views = task->params.views;
-    const rung r = {FAR_ROTATE,
-                    0,
-                    views[FAR_SLOT_Q].format,
-                    views[FAR_SLOT_OUT].format,
-                    width,
-                    interleaved,
-                    views[FAR_SLOT_COS].format.type != 0,
-                    views[FAR_SLOT_SECOND_OUT].format.type ? 2 : 1};
+    const rung r = {.utility = FAR_ROTATE,
+                    .x = views[FAR_SLOT_Q].format,
+                    .out = views[FAR_SLOT_OUT].format,
+                    .width = width,
+                    .interleaved = interleaved,
+                    .has_tables = views[FAR_SLOT_COS].format.type != 0,
+                    .outputs = views[FAR_SLOT_SECOND_OUT].format.type ? 2 : 1};
     far_task grouped = *task;
     far_grid *grid = &grouped.params.grid;
     grid->keys = grid->heads;
     grid->heads = (int)far_divide_up(grid->heads, FAR_HEADS_TOGETHER);
-    const int64_t pieces = grid->queries * (far_divide_up(width / 2, 4) + far_divide_up(r.x.width - width, 4));
+    const int64_t pieces = grid->queries * (far_divide_up(width / 2, CHUNK) + far_divide_up(r.x.width - width, CHUNK));
     FAR_REQUIRE(pieces <= FAR_MAX_ROWS, "tokens x dim is %d x %d; to rotate or copy, it must stay below 2^32",
                 grid->queries, r.x.width);
     return run(submission, r, &grouped, &(work){(int64_t)grid->batches * grid->heads, pieces, 0, 1});

@@ -21,7 +21,8 @@ rm -f "$folder"/*.cl
 for source in "$folder"/*.cl; do
     stem=${source%.cl}
     # This clang knows no sm_90 and writes no .reqntid, so the header is made to look like the driver's.
-    "$clang" -cl-std=CL1.2 -target nvptx64-nvidia-nvcl -march=sm_86 -O3 -Werror -Wno-linker-warnings -S -o - \
+    "$clang" -cl-std=CL1.2 -target nvptx64-nvidia-nvcl -march=sm_86 -O3 -Werror -S -o - \
+        -Wno-linker-warnings -Wno-constant-logical-operand \
         -Xclang -mlink-builtin-bitcode -Xclang "$builtins" "$source" |
         sed -E "s/^\.version .*/.version 8.5/; s/^\.target sm_86/.target sm_90/
                 /\.entry /,/^\)/ s/^\)/)\n.reqntid ${stem##*.}, 1, 1/" |

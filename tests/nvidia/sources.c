@@ -34,6 +34,8 @@ static const sample samples[] = {
     {"rerope-128", FAR_LOOP_ATTEND, FAR_F16, FAR_F16, 128, 128, 0, FAR_WALK_REROPE},
     {"rerope-ids-128", FAR_LOOP_ATTEND, FAR_F16, FAR_F16, 128, 128, 0, FAR_WALK_REROPE_BY_IDS},
     {"line-sums-128", FAR_LOOP_LINE_SUMS, FAR_F16, FAR_F16, 128, 0, 0},
+    {"line-sums-256", FAR_LOOP_LINE_SUMS, FAR_F16, FAR_F16, 256, 0, 0},
+    {"key-scores-256", FAR_LOOP_KEY_SCORES, FAR_F16, FAR_F16, 256, 0, 0},
     {"key-scores-128", FAR_LOOP_KEY_SCORES, FAR_F16, FAR_F16, 128, 0, 0},
 };
 

@@ -18,9 +18,6 @@
 #define HAS_BUILTIN(name) 0
 #endif
 
-#undef END_DIVERGENCE
-#define END_DIVERGENCE()
-
 typedef float16 lanes;
 typedef int16 lanes_int;
 

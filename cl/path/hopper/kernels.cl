@@ -3,16 +3,16 @@
 
 /* A multiprocessor has 512 registers for each thread of a warpgroup, handed out in eights. */
 #if BLOCKS == 2 && TILE_KEYS <= 64 && V_DIM <= 192 /* the sparse patterns' walks need more, and their tiles fewer */
-#define PRODUCER_REGISTERS 72
+#define WALKER_REGISTERS 72
 #define CONSUMER_REGISTERS 216
 #elif BLOCKS == 2
-#define PRODUCER_REGISTERS 40
+#define WALKER_REGISTERS 40
 #define CONSUMER_REGISTERS 232
 #elif TILE_KEYS <= 64
-#define PRODUCER_REGISTERS 56
+#define WALKER_REGISTERS 56
 #define CONSUMER_REGISTERS 152
 #else
-#define PRODUCER_REGISTERS 32
+#define WALKER_REGISTERS 32
 #define CONSUMER_REGISTERS 160
 #endif
 
@@ -27,7 +27,7 @@ KERNEL ENTRY(JOB_ARGUMENTS)
     named_wait(0, THREADS);
 
     if (warpgroup == 0) {
-        PTX(SM_90A("setmaxnreg.dec.sync.aligned.u32 " QUOTE(PRODUCER_REGISTERS) ";")::: "memory");
+        PTX(SM_90A("setmaxnreg.dec.sync.aligned.u32 " QUOTE(WALKER_REGISTERS) ";") : : : "memory");
         if (warp == 0)
             walk_items(&memory, &j);
         else if (warp == 1)
@@ -37,7 +37,7 @@ KERNEL ENTRY(JOB_ARGUMENTS)
         else if (LOOP_ATTEND)
             load_keys(&memory, &j, true);
     } else {
-        PTX(SM_90A("setmaxnreg.inc.sync.aligned.u32 " QUOTE(CONSUMER_REGISTERS) ";")::: "memory");
+        PTX(SM_90A("setmaxnreg.inc.sync.aligned.u32 " QUOTE(CONSUMER_REGISTERS) ";") : : : "memory");
         if (COPIES_OUT)
             acquire_map(&j, OUT_MAP);
         consumer c = {.ring = &memory, .index = warpgroup - 1};

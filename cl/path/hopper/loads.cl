@@ -20,22 +20,24 @@ typedef struct {
 #define MAP_WIDE_FIELD(name, value) SM_90A("tensormap.replace.tile." name ".shared::cta.b1024.b64 [%0], " value ";")
 #define MAP_AXIS(draft, axis, before, from) \
     PTX(MAP_FIELD("global_dim", axis ", %1") MAP_FIELD("box_dim", axis ", %2") MAP_FIELD("element_stride", axis ", 1") \
-            MAP_WIDE_FIELD("global_stride", before ", %3")::"r"(draft), \
-        "r"((from).size), "r"((from).box), "l"((from).stride) \
+            MAP_WIDE_FIELD("global_stride", before ", %3") \
+        : \
+        : "r"(draft), "r"((from).size), "r"((from).box), "l"((from).stride) \
         : "memory")
 
 /* Describes a tensor to the copy engine, which reads zeros outside it. Doing this on the device spares the host the
  * CUDA driver API. A whole warp calls it, with 128 bytes of local memory for the draft. */
 INLINE void write_map(global uchar *map, uint draft, const tensor *t, map_axis inner, map_axis outer, int batches)
 {
-    PTX("st.shared.u32 [%0], 0;" ::"r"(draft + 4 * lane_id()) : "memory");
+    PTX("st.shared.u32 [%0], 0;" : : "r"(draft + 4 * lane_id()) : "memory");
     sync_warp();
     if (lane_id() == 0) {
         /* The rank is given less one; element type 6 is f16, which copies bf16 as well; swizzle mode 3 is 128 bytes. */
         PTX(MAP_WIDE_FIELD("global_address", "%1") MAP_FIELD("rank", "3") MAP_FIELD("elemtype", "6")
                 MAP_FIELD("swizzle_mode", "3") MAP_FIELD("global_dim", "0, %2") MAP_FIELD("box_dim", "0, %3")
-                    MAP_FIELD("element_stride", "0, 1")::"r"(draft),
-            "l"((ulong)t->base), "r"(t->format.width), "r"(PANEL_COLUMNS)
+                    MAP_FIELD("element_stride", "0, 1")
+            :
+            : "r"(draft), "l"((ulong)t->base), "r"(t->format.width), "r"(PANEL_COLUMNS)
             : "memory");
         MAP_AXIS(draft, "1", "0", inner);
         MAP_AXIS(draft, "2", "1", outer);
@@ -43,8 +45,9 @@ INLINE void write_map(global uchar *map, uint draft, const tensor *t, map_axis i
     }
     sync_warp();
     PTX("tensormap.cp_fenceproxy.global.shared::cta.tensormap::generic.release.gpu.sync.aligned [%0], [%1], 128;"
-        "cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;" ::"l"((ulong)map),
-        "r"(draft)
+        "cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;"
+        :
+        : "l"((ulong)map), "r"(draft)
         : "memory");
 }
 
@@ -84,7 +87,7 @@ INLINE void write_maps(local ring *r, const job *j, uint warp)
 /* A thread calls this before it uses a map. */
 INLINE void acquire_map(const job *j, int which)
 {
-    PTX("fence.proxy.tensormap::generic.acquire.gpu [%0], 128;" ::"l"((ulong)tensor_map(j, which)) : "memory");
+    PTX("fence.proxy.tensormap::generic.acquire.gpu [%0], 128;" : : "l"((ulong)tensor_map(j, which)) : "memory");
 }
 
 /* One lane calls this. `rows` is how many the map's box has. */
@@ -94,8 +97,10 @@ INLINE void copy_tile(uint tile_address, int panels, uint panel_bytes, uint rows
     mbarrier_arrive_expecting(full, panels * rows * PANEL_ROW_BYTES);
     FOR_UNROLLED (panel, panels)
         PTX("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
-            " [%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(tile_address + panel * panel_bytes),
-            "l"((ulong)map), "r"(panel * PANEL_COLUMNS), "r"(at.x), "r"(at.y), "r"(at.z), "r"(local_address(full))
+            " [%0], [%1, {%2, %3, %4, %5}], [%6];"
+            :
+            : "r"(tile_address + panel * panel_bytes), "l"((ulong)map), "r"(panel * PANEL_COLUMNS), "r"(at.x),
+              "r"(at.y), "r"(at.z), "r"(local_address(full))
             : "memory");
 }
 

@@ -18,7 +18,7 @@ INLINE uint thread_id(void)
 
 INLINE uint lane_id(void) { return thread_id() % 32; }
 
-INLINE void sync_warp(void) { PTX("bar.warp.sync -1;" ::: "memory"); }
+INLINE void sync_warp(void) { PTX("bar.warp.sync -1;" : : : "memory"); }
 
 /* With a constant lane this also tells the assembler that the value is the same across the warp. */
 INLINE int from_lane(int x, int lane)
@@ -65,20 +65,20 @@ INLINE uint pack_pair(float low, float high, int type)
 }
 
 /* Named barriers, for a part of the work-group. */
-INLINE void named_wait(uint name, uint threads) { PTX("bar.sync %0, %1;" ::"r"(name), "r"(threads) : "memory"); }
-INLINE void named_arrive(uint name, uint threads) { PTX("bar.arrive %0, %1;" ::"r"(name), "r"(threads) : "memory"); }
+INLINE void named_wait(uint name, uint threads) { PTX("bar.sync %0, %1;" : : "r"(name), "r"(threads) : "memory"); }
+INLINE void named_arrive(uint name, uint threads) { PTX("bar.arrive %0, %1;" : : "r"(name), "r"(threads) : "memory"); }
 
 /* Barriers in local memory. One completes a phase when it has had its arrivals and the bytes that they announced. */
 typedef ulong mbarrier;
 
 INLINE void mbarrier_init(local mbarrier *b, uint arrivals)
 {
-    PTX("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(local_address(b)), "r"(arrivals) : "memory");
+    PTX("mbarrier.init.shared::cta.b64 [%0], %1;" : : "r"(local_address(b)), "r"(arrivals) : "memory");
 }
 
 INLINE void mbarrier_arrive(local mbarrier *b, uint count)
 {
-    PTX("mbarrier.arrive.shared::cta.b64 _, [%0], %1;" ::"r"(local_address(b)), "r"(count) : "memory");
+    PTX("mbarrier.arrive.shared::cta.b64 _, [%0], %1;" : : "r"(local_address(b)), "r"(count) : "memory");
 }
 
 /* The whole warp calls this, and arrives once. A branch here would hide from the assembler that the warp stays
@@ -86,26 +86,28 @@ INLINE void mbarrier_arrive(local mbarrier *b, uint count)
 INLINE void mbarrier_arrive_once(local mbarrier *b)
 {
     PTX("{.reg .pred p; .reg .u32 lane; mov.u32 lane, %%laneid; setp.eq.u32 p, lane, 0;"
-        "@p mbarrier.arrive.shared::cta.b64 _, [%0];}" ::"r"(local_address(b))
+        "@p mbarrier.arrive.shared::cta.b64 _, [%0];}"
+        :
+        : "r"(local_address(b))
         : "memory");
 }
 
 INLINE void mbarrier_arrive_expecting(local mbarrier *b, uint bytes)
 {
-    PTX("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(local_address(b)), "r"(bytes) : "memory");
+    PTX("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" : : "r"(local_address(b)), "r"(bytes) : "memory");
 }
 
 /* Waits for the end of the phase with this parity. A fresh barrier counts as having ended an odd one. */
 INLINE void mbarrier_wait(local mbarrier *b, uint parity)
 {
-    PTX("{.reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; @!done bra again;}" ::"r"(
-            local_address(b)),
-        "r"(parity)
+    PTX("{.reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; @!done bra again;}"
+        :
+        : "r"(local_address(b)), "r"(parity)
         : "memory");
 }
 
 /* Orders ordinary accesses to local memory with those of the tensor cores and the copy engine. */
-INLINE void fence_async_proxy(void) { PTX("fence.proxy.async.shared::cta;" ::: "memory"); }
+INLINE void fence_async_proxy(void) { PTX("fence.proxy.async.shared::cta;" : : : "memory"); }
 
 /* Keeps the compiler from moving code that uses `x` across this point. */
-#define PIN(x) PTX("" : "+f"(x)::"memory")
+#define PIN(x) PTX("" : "+f"(x) : : "memory")

@@ -22,7 +22,7 @@ INLINE void store_row(tile *t, int r, const job *j, const row_end *end, bool liv
 INLINE void copy_block(tile *t, const row_end ends[OWN_ROWS], uint staging, uint consumer, const job *j, const block *b)
 {
     const bool leads = thread_id() % WARPGROUP == 0;
-    PTX("cp.async.bulk.wait_group.read 0;" ::: "memory"); /* the previous block has left the tile */
+    PTX("cp.async.bulk.wait_group.read 0;" : : : "memory"); /* the previous block has left the tile */
     named_wait(OWN_BARRIER(consumer), WARPGROUP);
     FOR_UNROLLED (step, PADDED_V_DIM / STEP) {
         uint pairs[4];
@@ -30,8 +30,9 @@ INLINE void copy_block(tile *t, const row_end ends[OWN_ROWS], uint staging, uint
             const int c = 4 * step + i / 2 * 2, r = i % 2;
             pairs[i] = pack_pair(t->o[c][r] * ends[r].own, t->o[c + 1][r] * ends[r].own, j->out.format.type);
         }
-        PTX("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(staging + matrix_row(step)),
-            "r"(pairs[0]), "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3])
+        PTX("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
+            :
+            : "r"(staging + matrix_row(step)), "r"(pairs[0]), "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3])
             : "memory");
     }
     fence_async_proxy();
@@ -39,12 +40,12 @@ INLINE void copy_block(tile *t, const row_end ends[OWN_ROWS], uint staging, uint
 
     FOR_UNROLLED (panel, V_PANELS)
         PTX("{.reg .pred p; setp.ne.s32 p, %6, 0;"
-            "@p cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%1, %2, %3, %4}], [%5];}" ::"l"(
-                (ulong)tensor_map(j, OUT_MAP)),
-            "r"(panel * PANEL_COLUMNS), "r"(b->head), "r"(b->token), "r"(b->batch),
-            "r"(staging + panel * Q_PANEL_BYTES), "r"((int)leads)
+            "@p cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%1, %2, %3, %4}], [%5];}"
+            :
+            : "l"((ulong)tensor_map(j, OUT_MAP)), "r"(panel * PANEL_COLUMNS), "r"(b->head), "r"(b->token),
+              "r"(b->batch), "r"(staging + panel * Q_PANEL_BYTES), "r"((int)leads)
             : "memory");
-    PTX("cp.async.bulk.commit_group;" ::: "memory");
+    PTX("cp.async.bulk.commit_group;" : : : "memory");
 }
 #endif
 
@@ -52,7 +53,7 @@ INLINE void copy_block(tile *t, const row_end ends[OWN_ROWS], uint staging, uint
 INLINE void finish_stores(const job *j)
 {
     if (COPIES_OUT)
-        PTX("cp.async.bulk.wait_group.read 0;" ::: "memory");
+        PTX("cp.async.bulk.wait_group.read 0;" : : : "memory");
 }
 
 INLINE void tile_store(tile *t, softmax *sm, local ring *memory, uint consumer, const job *j, const block *b)

@@ -60,10 +60,10 @@
         : JOIN(OPERANDS_, n)(d) \
         : [add] "r"((int)(adds)), [a0] "r"(a[0]), [a1] "r"(a[1]), [a2] "r"(a[2]), [a3] "r"(a[3]), [b] "l"(b_matrix))
 
-INLINE void wgmma_fence(void) { PTX(SM_90A("wgmma.fence.sync.aligned;")::: "memory"); }
-INLINE void wgmma_commit(void) { PTX(SM_90A("wgmma.commit_group.sync.aligned;")::: "memory"); }
-INLINE void wgmma_wait_all(void) { PTX(SM_90A("wgmma.wait_group.sync.aligned 0;")::: "memory"); }
-INLINE void wgmma_wait_all_but_last(void) { PTX(SM_90A("wgmma.wait_group.sync.aligned 1;")::: "memory"); }
+INLINE void wgmma_fence(void) { PTX(SM_90A("wgmma.fence.sync.aligned;") : : : "memory"); }
+INLINE void wgmma_commit(void) { PTX(SM_90A("wgmma.commit_group.sync.aligned;") : : : "memory"); }
+INLINE void wgmma_wait_all(void) { PTX(SM_90A("wgmma.wait_group.sync.aligned 0;") : : : "memory"); }
+INLINE void wgmma_wait_all_but_last(void) { PTX(SM_90A("wgmma.wait_group.sync.aligned 1;") : : : "memory"); }
 
 /* Describes a matrix that starts `offset` bytes into a tile of panels: see ring.cl. Distances are in 16-byte units. */
 INLINE ulong wgmma_matrix(uint tile_units, uint offset, uint panel_bytes)
