@@ -3,11 +3,19 @@
  * A pattern says which of them have a second source, of the same format, for its `other` segments: OTHER_Q, OTHER_K and
  * OTHER_V. With OTHER_V, each query head has other keys of its own. */
 
+/* Chosen member by member. NVIDIA's compiler keeps the whole job on the stack to choose between whole structs, and the
+ * formats then stop being constants. */
 INLINE tensor source_of(const tensor *usual, const tensor *other, bool is_other)
 {
-    tensor source = is_other ? *other : *usual;
-    source.format = usual->format;
-    return source;
+    return (tensor){
+        .base = is_other ? other->base : usual->base,
+        .batch_stride = is_other ? other->batch_stride : usual->batch_stride,
+        .head_stride = is_other ? other->head_stride : usual->head_stride,
+        .token_stride = is_other ? other->token_stride : usual->token_stride,
+        .dim_stride = is_other ? other->dim_stride : usual->dim_stride,
+        .format = usual->format,
+        .group = is_other ? other->group : usual->group,
+    };
 }
 
 INLINE tensor key_source(const job *j, const tensor *kv, const segment *s)
