@@ -4,9 +4,9 @@
 
 #if defined(__OPENCL_VERSION__) || defined(__OPENCL_C_VERSION__)
 typedef long far_long;
-enum { FAR_F32 = 1, FAR_F16, FAR_BF16, FAR_I32, FAR_BOOL }; /* far_type */
+enum { FAR_F32 = 1, FAR_F16, FAR_BF16, FAR_I32, FAR_BOOL, FAR_E4M3, FAR_E5M2, FAR_Q8_0, FAR_Q4_0 }; /* far_type */
 #else
-#include <stdint.h>
+#include <farattn/tensor.h>
 typedef int64_t far_long;
 #endif
 
@@ -48,16 +48,39 @@ enum {
     FAR_SLOT_KEY_IDS = FAR_SLOT_L,
 };
 
-/* How a tensor's rows can be read. Each member implies those before it. */
+/* How a tensor's rows can be read. The last two imply FAR_STRIDED, and the last the one before it. */
 enum {
     FAR_STRIDED,
+    FAR_PIECES, /* as aligned pieces of 16 bytes, `dim_stride` apart */
     FAR_CONTIGUOUS,
-    FAR_ALIGNED, /* every row starts on a 16-byte boundary */
+    FAR_ALIGNED, /* every row starts on a multiple of far_row_alignment() */
 };
 
-/* The workspace starts with ints: the ticket counter of persistent kernels, and a flag for a bad position id. Each
- * work-group's own bytes follow. */
-enum { FAR_TICKETS, FAR_BAD_POSITION, FAR_WORKSPACE_HEAD = 128, FAR_WORKSPACE_PER_GROUP = 6 * 128 };
+enum { FAR_QUANT_BLOCK = 32 }; /* elements of q8_0 and q4_0 that share an f16 step, which precedes them */
+
+static inline int far_is_blocked(int type) { return type == FAR_Q8_0 || type == FAR_Q4_0; }
+
+/* Of `width` elements of a float or quantised type. */
+static inline int far_row_bytes(int type, int width)
+{
+    if (far_is_blocked(type))
+        return width / FAR_QUANT_BLOCK * (2 + (type == FAR_Q8_0 ? FAR_QUANT_BLOCK : FAR_QUANT_BLOCK / 2));
+    return width * (type == FAR_F32 ? 4 : type == FAR_F16 || type == FAR_BF16 ? 2 : 1);
+}
+
+/* 16 bytes, or for blocks, whose rows are rarely a multiple of that, as much of it as packed rows have. */
+static inline int far_row_alignment(int type, int width)
+{
+    const int bytes = far_is_blocked(type) ? far_row_bytes(type, width) | 16 : 16;
+    return bytes & -bytes;
+}
+
+/* Bad input that only the device can see. */
+enum { FAR_BAD_POSITION = 1, FAR_BAD_LENGTH = 2, FAR_BAD_PAGE = 4, FAR_BAD_SLOT = 8 };
+
+/* The workspace starts with ints: the ticket counter of persistent kernels, and the set of faults. Each work-group's
+ * own bytes follow. */
+enum { FAR_TICKETS, FAR_FAULTS, FAR_WORKSPACE_HEAD = 128, FAR_WORKSPACE_PER_GROUP = 6 * 128 };
 
 typedef struct far_format {
     int type; /* 0 if the tensor is absent */

@@ -59,6 +59,12 @@ INLINE void specialise(job *j)
 #endif
 }
 
+/* For far_finish(). */
+INLINE void report_fault(const job *j, int fault)
+{
+    atomic_or((volatile global int *)j->workspace + FAR_FAULTS, fault);
+}
+
 /* Up to BLOCK_ROWS rows that walk through the keys together. */
 typedef struct {
     int batch, head, token; /* of the first row */

@@ -8,6 +8,6 @@ INLINE long position_of(const job *j, const tensor *ids, far_track track, int ba
     const int id = *(global const int *)row_at(ids, batch, 0, token);
     if (id >= 0 && id < track.limit)
         return id;
-    atomic_or((volatile global int *)j->workspace + FAR_BAD_POSITION, 1);
+    report_fault(j, FAR_BAD_POSITION);
     return FAR_NO_POSITION;
 }

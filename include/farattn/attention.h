@@ -10,7 +10,8 @@
 #define FAR_MAX_ROWS (INT64_C(1) << 30) /* batch x heads x tokens of a result */
 
 /* out_i = sum over the keys j that query i sees of softmax_j(scale q_i.k_j) v_j, summed in f32. A query that sees no
- * key gives out = 0 and lse = -inf. Every tensor may have its own type. An output overlaps no other tensor. */
+ * key gives out = 0 and lse = -inf. Every tensor may have its own type, and k and v may be quantised. v may be a
+ * view of k, as in latent attention. An output overlaps no other tensor. */
 typedef struct far_attention {
     far_tensor q;   /* [batch, heads, queries, dim] */
     far_tensor k;   /* [batch, kv_heads, keys, dim]; query head h reads KV head h / (heads / kv_heads) */
@@ -48,6 +49,15 @@ typedef struct far_attention {
 
     /* Optional, from rope.h, and not with `sparse`. Again a stage may have it, unless its key scores are wanted. */
     const struct far_rerope *rerope;
+
+    /* Optional, from sequences.h: lengths that differ within the batch, and pages. Not for key scores. */
+    const struct far_sequences *sequences;
+
+    /* Makes a sequence's bits independent of the others in its batch, and of their number, at some cost in speed. */
+    bool batch_invariant;
+
+    /* For k or v in fp8: an element stands for itself times this. Positive; default 1. */
+    far_optional_real k_scale, v_scale;
 } far_attention;
 
 FAR_API far_status far_attend(far_context *context, const far_attention *attention, const far_call *call);

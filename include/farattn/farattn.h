@@ -6,7 +6,9 @@
 #include <farattn/base.h>
 #include <farattn/context.h>
 #include <farattn/device.h>
+#include <farattn/kv.h>
 #include <farattn/rope.h>
+#include <farattn/sequences.h>
 #include <farattn/sparse.h>
 #include <farattn/stages.h>
 #include <farattn/tensor.h>

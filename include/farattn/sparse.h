@@ -68,6 +68,13 @@ typedef struct far_sparse {
      * i32 [batch, heads, query blocks, any count], with the rules of lines. A mask is
      * bool [batch, heads, query blocks, key blocks]. Blocks after a query's own stay unseen. */
     far_tensor block_list, block_mask;
+
+    /* With `sequences`, only fresh prompts take the patterns: those with as many queries as keys. The others are dense.
+     * `after_prefix` adds the sequences with more keys and at least two queries, unless block-sparse heads would have a
+     * prefix that is no multiple of their block. Unless it is 0, `prompts` leaves all but that many leading sequences
+     * dense, and takes the batch's place in the size of the scratch and in the shapes above. */
+    bool after_prefix;
+    int64_t prompts;
 } far_sparse;
 
 /* The most columns and offsets that any of these patterns has with that many keys. */

@@ -12,6 +12,12 @@ typedef enum far_type {
     FAR_BF16,
     FAR_I32,  /* for lists */
     FAR_BOOL, /* for masks: one byte, true unless zero */
+
+    /* For K and V alone. */
+    FAR_E4M3, /* fp8 without infinities, up to 448 */
+    FAR_E5M2, /* fp8 with them, up to 57344 */
+    FAR_Q8_0, /* ggml's blocks of 32 elements in 34 bytes */
+    FAR_Q4_0, /* and in 18 */
 } far_type;
 
 /* Indices into a shape or its strides. */

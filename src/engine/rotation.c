@@ -8,11 +8,7 @@
 far_status far_bind_ids(far_submission *submission, far_task *task, int slot, const far_binding *ids)
 {
     far_task_bind(task, slot, ids->buffer, ids->view);
-    if (!ids->view.format.type)
-        return FAR_OK;
-    FAR_TRY(far_workspace_get(submission->context, &task->buffers[FAR_SLOT_WORKSPACE]));
-    submission->context->has_read_ids |= !submission->call.prepare;
-    return FAR_OK;
+    return ids->view.format.type ? far_workspace_for_faults(submission, &task->buffers[FAR_SLOT_WORKSPACE]) : FAR_OK;
 }
 
 far_status far_engine_rotate(far_submission *submission, const far_task *task, const far_turner *turner,

@@ -18,10 +18,10 @@ struct far_context {
     pthread_mutex_t lock; /* guards all that follows */
     struct far_kernel *kernels;
     struct far_table *tables;
-    cl_event latest;   /* of the latest call that had an event, which on an out-of-order queue all have */
-    cl_int failure;    /* the status of such an event that failed since the latest far_finish() */
-    cl_mem workspace;  /* for persistent kernels, which leave it ready for the next launch */
-    bool has_read_ids; /* since the latest far_finish(), so the workspace may have a bad one to report */
+    cl_event latest;      /* of the latest call that had an event, which on an out-of-order queue all have */
+    cl_int failure;       /* the status of such an event that failed since the latest far_finish() */
+    cl_mem workspace;     /* for persistent kernels, which leave it ready for the next launch */
+    bool may_have_faults; /* whether a kernel has checked some input since the latest far_finish() */
     cl_mem scratch;
     uint64_t scratch_bytes;
 };

@@ -22,14 +22,33 @@ far_status far_workspace_get(far_context *context, cl_mem *workspace)
     return FAR_OK;
 }
 
-/* With the lock held, no kernel is enqueued between reading the flag and clearing it. */
-static far_status report_bad_positions(far_context *context)
+far_status far_workspace_for_faults(far_submission *submission, cl_mem *workspace)
 {
-    if (!context->has_read_ids)
+    submission->context->may_have_faults |= !submission->call.prepare;
+    return far_workspace_get(submission->context, workspace);
+}
+
+static const char *describe_fault(int faults)
+{
+    if (faults & FAR_BAD_LENGTH)
+        return "an entry of q_starts, k_starts or k_lengths was negative, out of order, or past its tensor, "
+               "max_queries "
+               "or max_keys; the rows that it affects are NaN";
+    if (faults & FAR_BAD_SLOT)
+        return "an entry of slots lay past the cache; that token was not stored";
+    if (faults & FAR_BAD_PAGE)
+        return "an entry of page_table was negative or past the pages; the rows that see it are NaN";
+    return "a position in ids was negative, too large or outside the tables; the rows that it affects are NaN";
+}
+
+/* With the lock held, no kernel is enqueued between reading the flag and clearing it. */
+static far_status report_faults(far_context *context)
+{
+    if (!context->may_have_faults)
         return FAR_OK;
     cl_command_queue queue = context->options.queue;
     cl_event previous = far_context_predecessor(context);
-    const size_t at = FAR_BAD_POSITION * sizeof(cl_int);
+    const size_t at = FAR_FAULTS * sizeof(cl_int);
     const cl_int cleared = 0;
     cl_int bad = 0;
     FAR_TRY(far_opencl(clEnqueueReadBuffer(queue, context->workspace, CL_TRUE, at, sizeof bad, &bad, previous ? 1 : 0,
@@ -41,9 +60,8 @@ static far_status report_bad_positions(far_context *context)
             "clear the workspace"));
         FAR_TRY(far_opencl(clFinish(queue), "finish the queue"));
     }
-    context->has_read_ids = false;
-    FAR_REQUIRE(!bad,
-                "a position in ids was negative, too large or outside the tables; the rows that it affects are NaN");
+    context->may_have_faults = false;
+    FAR_REQUIRE(!bad, "%s", describe_fault(bad));
     return FAR_OK;
 }
 
@@ -55,7 +73,7 @@ static far_status report_failure(far_context *context)
     if (failure != CL_COMPLETE)
         return FAR_FAIL(FAR_DEVICE_ERROR,
                         "a call's work ended with status %d: it, or an event that it waited for, failed", failure);
-    return report_bad_positions(context);
+    return report_faults(context);
 }
 
 far_status far_finish(far_context *context)
