@@ -25,7 +25,10 @@ enum { FAR_BATCH, FAR_HEADS, FAR_TOKENS, FAR_DIM, FAR_AXES };
 
 /* Element (b, h, t, d) lies `offset` bytes plus b, h, t and d strides into `buffer`. The axes always have this order:
  * token-major memory, packed QKV and a transposed K differ only in their strides. Inputs may broadcast with a stride of
- * zero. A tensor without elements needs no buffer. */
+ * zero. A tensor without elements needs no buffer.
+ *
+ * In q8_0 and q4_0, shape and strides still count elements. The dim and the other axes' strides are then multiples of
+ * 32, the dim's stride is 1, and the offset is even. */
 typedef struct far_tensor {
     cl_mem buffer;
     uint64_t offset; /* bytes, a multiple of the element's size */
@@ -34,15 +37,20 @@ typedef struct far_tensor {
     int64_t strides[FAR_AXES]; /* elements, never negative; all zero means packed, in the order of the axes */
 } far_tensor;
 
-/* Bytes an element, or 0 for what is no type. */
+/* Bytes an element, or 0 for what is no type and for q8_0 and q4_0, whose elements have no bytes of their own. */
 FAR_API size_t far_type_size(far_type type);
 
-/* "f32", "f16", "bf16", "i32", "bool" or "none". */
+/* The bytes of `count` packed elements of any type, in whole blocks where it has them. It is 0 for what is no type or a
+ * negative count, and SIZE_MAX if it overflows. */
+FAR_API size_t far_type_bytes(far_type type, int64_t count);
+
+/* "f32", "f16", "bf16", "i32", "bool", "e4m3", "e5m2", "q8_0", "q4_0" or "none". */
 FAR_API const char *far_type_name(far_type type);
 
 FAR_API int64_t far_tensor_elements(const far_tensor *tensor);
 
-/* The view of `count` indices along `axis`, from `first`. A range outside the tensor gives a view that calls refuse. */
+/* The view of `count` indices along `axis`, from `first`. A range outside the tensor, or one that cuts a block, gives a
+ * view that calls refuse. */
 FAR_API far_tensor far_tensor_slice(far_tensor tensor, int axis, int64_t first, int64_t count);
 
 /* Makes a packed tensor with undefined contents. */
@@ -58,8 +66,8 @@ FAR_API far_status far_tensor_upload(far_context *context, const far_tensor *ten
                                      const void *host);
 FAR_API far_status far_tensor_download(far_context *context, const far_tensor *tensor, far_type host_type, void *host);
 
-/* Converts `count` elements on the host, rounding to nearest even. Only float types convert to another. The arrays must
- * not overlap. */
+/* Converts `count` elements on the host, rounding to nearest even. Float types convert to each other, and to and from
+ * the quantised types: fp8 saturates and has no scale here, and blocks must be whole. The arrays must not overlap. */
 FAR_API far_status far_convert(far_type to_type, void *to, far_type from_type, const void *from, size_t count);
 
 #endif
