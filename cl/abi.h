@@ -56,6 +56,7 @@ enum {
     FAR_ALIGNED, /* every row starts on a multiple of far_row_alignment() */
 };
 
+enum { FAR_PIECE_BYTES = 16 };
 enum { FAR_QUANT_BLOCK = 32 }; /* elements of q8_0 and q4_0 that share an f16 step, which precedes them */
 
 static inline int far_is_blocked(int type) { return type == FAR_Q8_0 || type == FAR_Q4_0; }
@@ -73,6 +74,21 @@ static inline int far_row_alignment(int type, int width)
 {
     const int bytes = far_is_blocked(type) ? far_row_bytes(type, width) | 16 : 16;
     return bytes & -bytes;
+}
+
+enum { FAR_FP8_NAN = 0x7f }; /* in both formats */
+
+/* What it takes to round an f32 to fp8. A normal number loses `rebias` and its low bits. Floats beside `rounder` lie as
+ * far apart as the subnormal numbers, so for those an addition does it. */
+typedef struct far_fp8 {
+    float largest, smallest_normal, rounder;
+    unsigned rebias, dropped_bits;
+} far_fp8;
+
+static inline far_fp8 far_fp8_of(int type)
+{
+    const far_fp8 e4m3 = {448, 0x1p-6F, 0x1p14F, 120U << 23, 20}, e5m2 = {57344, 0x1p-14F, 0x1p7F, 112U << 23, 21};
+    return type == FAR_E4M3 ? e4m3 : e5m2;
 }
 
 /* Bad input that only the device can see. */

@@ -4,6 +4,7 @@ kernel_files = [
   'abi.h',
   'base.cl',
   'epilogue.cl',
+  'formats.cl',
   'job.cl',
   'loops.cl',
   'mask.cl',

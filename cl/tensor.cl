@@ -1,9 +1,5 @@
-/* Reading and writing the rows of a tensor, in chunks of as many floats as the path finds natural. */
-
-/* An OpenCL type or built-in at the width of a chunk: WIDE(float) is float4 where CHUNK is 4. */
-#define WIDE(name) JOIN(name, CHUNK)
-typedef WIDE(float) chunk;
-typedef WIDE(ushort) narrow_chunk;
+/* Reading and writing the rows of a tensor, a chunk at a time. A `column` is a multiple of CHUNK. Columns past the
+ * row's width read as zero, and are not written. */
 
 typedef struct {
     global uchar *base;
@@ -31,93 +27,140 @@ INLINE global float *scalar_at(const tensor *t, int batch, int head, int token)
     return (global float *)row_at(t, batch, head, token);
 }
 
-#ifndef PATH_WIDENS_F16
-INLINE chunk widen_f16(narrow_chunk bits) { return WIDE(vload_half)(0, (const half *)&bits); }
-#endif
-
-INLINE chunk widen(narrow_chunk bits, int type)
+/* Compilers for GPUs split vloadn and vstoren into scalar accesses, so aligned rows go through vector pointers. */
+INLINE bool is_vector_aligned(const tensor *t)
 {
-    if (type == FAR_F16)
-        return widen_f16(bits);
-    return WIDE(as_float)(WIDE(convert_uint)(bits) << 16);
+    return CHUNK <= 4 && (t->format.layout == FAR_ALIGNED || t->format.layout == FAR_PIECES);
 }
 
-#ifndef PATH_NARROWS
-INLINE narrow_chunk narrow(chunk x, int type)
+INLINE bool spans_pieces(const tensor *t, int size)
 {
-    if (type == FAR_F16) {
-        narrow_chunk bits;
-        JOIN(WIDE(vstore_half), _rte)(x, 0, (half *)&bits);
-        return bits;
-    }
-    const WIDE(uint) bits = WIDE(as_uint)(x), nearest_even = bits + 0x7fffu + (bits >> 16 & 1u);
-    return WIDE(convert_ushort)((x == x ? nearest_even : bits | 0x400000u) >> 16);
+    return CHUNK > 4 && t->format.layout == FAR_PIECES && CHUNK * size > FAR_PIECE_BYTES;
 }
-#endif
 
 INLINE bool is_one_access(const tensor *t, int column)
 {
     return t->format.layout != FAR_STRIDED && (t->format.width % CHUNK == 0 || column + CHUNK <= t->format.width);
 }
 
-/* Compilers for GPUs split vloadn and vstoren into scalar accesses, so aligned rows go through vector pointers. */
-INLINE bool is_vector_aligned(const tensor *t) { return CHUNK <= 4 && t->format.layout == FAR_ALIGNED; }
+/* Of a row's byte, unless the layout is FAR_STRIDED. */
+INLINE long byte_offset(const tensor *t, uint byte)
+{
+    return t->format.layout == FAR_PIECES ? byte / FAR_PIECE_BYTES * t->dim_stride + byte % FAR_PIECE_BYTES : byte;
+}
 
-/* `column` is a multiple of CHUNK. Columns past the row's width read as zero. */
+typedef union {
+    uint4 pieces[CHUNK / 4];
+    chunk_bits wide;
+    narrow_chunk slim;
+} chunk_pieces;
+
+#define FOR_PIECES(i, t, column, size) \
+    FOR_UNROLLED (i, CHUNK / 4) \
+        if (i * FAR_PIECE_BYTES < CHUNK * (size) && \
+            ((t)->format.width % CHUNK == 0 || (column) + i * FAR_PIECE_BYTES / (size) < (t)->format.width))
+
+/* `size` is the bytes of an element. */
+INLINE chunk_bits load_bits(const tensor *t, global const uchar *row, int column, int size)
+{
+    global const uchar *at = row + byte_offset(t, column * size);
+    if (spans_pieces(t, size)) {
+        chunk_pieces all = {0};
+        FOR_PIECES (i, t, column, size)
+            all.pieces[i] = *(global const uint4 *)(at + i * t->dim_stride);
+        return size == 4 ? all.wide : WIDE(convert_uint)(all.slim);
+    }
+    if (is_one_access(t, column)) {
+        const bool aligned = is_vector_aligned(t);
+        if (size == 4)
+            return aligned ? *(global const chunk_bits *)at : WIDE(vload)(0, (global const uint *)at);
+        if (size == 2)
+            return WIDE(convert_uint)(aligned ? *(global const narrow_chunk *)at
+                                              : WIDE(vload)(0, (global const ushort *)at));
+        return WIDE(convert_uint)(aligned ? *(global const byte_chunk *)at : WIDE(vload)(0, at));
+    }
+
+    uint bits[CHUNK] = {0};
+    FOR_UNROLLED (i, CHUNK) {
+        global const uchar *element = row + (column + i) * t->dim_stride;
+        if (column + i < t->format.width)
+            bits[i] = size == 4   ? *(global const uint *)element
+                      : size == 2 ? *(global const ushort *)element
+                                  : *element;
+    }
+    return WIDE(vload)(0, bits);
+}
+
+INLINE void store_bits(const tensor *t, global uchar *row, int column, int size, chunk_bits x)
+{
+    global uchar *at = row + byte_offset(t, column * size);
+    if (spans_pieces(t, size)) {
+        chunk_pieces all = {.wide = x};
+        if (size == 2)
+            all.slim = WIDE(convert_ushort)(x);
+        FOR_PIECES (i, t, column, size)
+            *(global uint4 *)(at + i * t->dim_stride) = all.pieces[i];
+    } else if (is_one_access(t, column) && is_vector_aligned(t)) {
+        if (size == 4)
+            *(global chunk_bits *)at = x;
+        else if (size == 2)
+            *(global narrow_chunk *)at = WIDE(convert_ushort)(x);
+        else
+            *(global byte_chunk *)at = WIDE(convert_uchar)(x);
+    } else if (is_one_access(t, column)) {
+        if (size == 4)
+            WIDE(vstore)(x, 0, (global uint *)at);
+        else if (size == 2)
+            WIDE(vstore)(WIDE(convert_ushort)(x), 0, (global ushort *)at);
+        else
+            WIDE(vstore)(WIDE(convert_uchar)(x), 0, at);
+    } else {
+        uint bits[CHUNK];
+        WIDE(vstore)(x, 0, bits);
+        FOR_UNROLLED (i, CHUNK) {
+            global uchar *element = row + (column + i) * t->dim_stride;
+            const bool inside = column + i < t->format.width;
+            if (inside && size == 4)
+                *(global uint *)element = bits[i];
+            else if (inside && size == 2)
+                *(global ushort *)element = bits[i];
+            else if (inside)
+                *element = bits[i];
+        }
+    }
+}
+
+/* Where the block with a column lies in its row. */
+INLINE int block_offset(int type, uint column)
+{
+    return column / FAR_QUANT_BLOCK * far_row_bytes(type, FAR_QUANT_BLOCK);
+}
+
+/* Blocks are aligned to two bytes, which a GPU must be told. */
+INLINE byte_chunk load_codes(global const uchar *at)
+{
+#if CHUNK == 4
+    return as_uchar4(vload2(0, (global const ushort *)at));
+#else
+    return WIDE(vload)(0, at);
+#endif
+}
+
 INLINE chunk load_chunk(const tensor *t, global const uchar *row, int column)
 {
     const int type = t->format.type;
     if (column >= t->format.width)
         return 0.0f;
-    if (is_one_access(t, column)) {
-        global const float *wide = (global const float *)row + column;
-        global const ushort *slim = (global const ushort *)row + column;
-        if (type == FAR_F32)
-            return is_vector_aligned(t) ? *(global const chunk *)wide : WIDE(vload)(0, wide);
-        return widen(is_vector_aligned(t) ? *(global const narrow_chunk *)slim : WIDE(vload)(0, slim), type);
-    }
-
-    float wide[CHUNK] = {0};
-    ushort slim[CHUNK] = {0};
-    FOR_UNROLLED (i, CHUNK) {
-        global const uchar *element = row + (column + i) * t->dim_stride;
-        if (column + i < t->format.width && type == FAR_F32)
-            wide[i] = *(global const float *)element;
-        else if (column + i < t->format.width)
-            slim[i] = *(global const ushort *)element;
-    }
-    return type == FAR_F32 ? WIDE(vload)(0, wide) : widen(WIDE(vload)(0, slim), type);
+    if (!far_is_blocked(type))
+        return widen(load_bits(t, row, column, far_row_bytes(type, 1)), type);
+    global const uchar *block = row + block_offset(type, column);
+    return dequantise(*(global const ushort *)block, load_codes(block + code_offset(type, column)), type, column);
 }
 
-/* `column` is a multiple of CHUNK. Columns past the row's width are dropped. */
+/* For float types. The others are written by cl/cache/write.cl. */
 INLINE void store_chunk(const tensor *t, global uchar *row, int column, chunk x)
 {
     const int type = t->format.type;
-    if (column >= t->format.width)
-        return;
-    if (is_one_access(t, column)) {
-        global float *wide = (global float *)row + column;
-        global ushort *slim = (global ushort *)row + column;
-        if (type == FAR_F32 && is_vector_aligned(t))
-            *(global chunk *)wide = x;
-        else if (type == FAR_F32)
-            WIDE(vstore)(x, 0, wide);
-        else if (is_vector_aligned(t))
-            *(global narrow_chunk *)slim = narrow(x, type);
-        else
-            WIDE(vstore)(narrow(x, type), 0, slim);
-        return;
-    }
-
-    float wide[CHUNK];
-    ushort slim[CHUNK];
-    WIDE(vstore)(x, 0, wide);
-    WIDE(vstore)(narrow(x, type), 0, slim);
-    FOR_UNROLLED (i, CHUNK) {
-        global uchar *element = row + (column + i) * t->dim_stride;
-        if (column + i < t->format.width && type == FAR_F32)
-            *(global float *)element = wide[i];
-        else if (column + i < t->format.width)
-            *(global ushort *)element = slim[i];
-    }
+    if (column < t->format.width)
+        store_bits(t, row, column, type == FAR_F32 ? 4 : 2, float_bits(x, type));
 }

@@ -61,7 +61,7 @@ FAR_API far_status far_tensor_alloc(far_context *context, far_type type, const i
 FAR_API void far_tensor_free(far_tensor *tensor);
 
 /* Copy between a tensor of any strides and a packed host array of its shape, converting the type. They run after the
- * context's earlier calls, and return when the copy is complete. */
+ * context's earlier calls, and return when the copy is complete. A host array of blocks needs a dim of stride 1. */
 FAR_API far_status far_tensor_upload(far_context *context, const far_tensor *tensor, far_type host_type,
                                      const void *host);
 FAR_API far_status far_tensor_download(far_context *context, const far_tensor *tensor, far_type host_type, void *host);

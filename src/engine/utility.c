@@ -51,7 +51,7 @@ static far_status build(far_context *context, const rung *r, far_kernel **kernel
         far_define_format(&source, "Q", r->x);
         far_define_format(&source, "OUT", r->out);
     }
-    far_source_add(&source, FAR_FILES("abi.h", "base.cl", "tensor.cl", "job.cl", "piece.cl"));
+    far_source_add(&source, FAR_FILES("abi.h", "base.cl", "formats.cl", "tensor.cl", "job.cl", "piece.cl"));
     far_source_add(&source, utilities[r->utility].files);
     const far_recipe recipe = {
         .description = description, .entry = utilities[r->utility].entry, .threads = (size_t)r->threads};

@@ -99,7 +99,7 @@ void far_variant_source(const far_variant *variant, far_text *source)
     define_constants(variant, source);
     far_source_add(source, FAR_FILES("abi.h", "base.cl"));
     far_source_add(source, path->layout_files);
-    far_source_add(source, FAR_FILES("tensor.cl", "job.cl", "mask.cl"));
+    far_source_add(source, FAR_FILES("formats.cl", "tensor.cl", "job.cl", "mask.cl"));
     far_source_add(source, walks[variant->walk].files);
     far_source_add(source, FAR_FILES("storage/strided.cl", "scores.cl", "softmax.cl", "weights.cl", "epilogue.cl"));
     far_source_add(source, path->kernel_files);

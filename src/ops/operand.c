@@ -1,8 +1,10 @@
 #include "ops/operand.h"
 
-#include <inttypes.h>
+#include "ops/band.h"
+#include "runtime/convert.h"
 
-enum { ROW_ALIGNMENT = 16 };
+#include <float.h>
+#include <inttypes.h>
 
 const char *const far_axis_names[FAR_AXES] = {"batch", "heads", "tokens", "dim"};
 
@@ -20,28 +22,62 @@ bool far_tensor_fill_strides(far_tensor *tensor)
     return true;
 }
 
-static uint64_t element_bytes(const far_operand *operand) { return far_type_size(operand->tensor.type); }
+/* A unit is an element or, if the type has them, a block. */
+static uint64_t unit_bytes(const far_operand *operand) { return far_type_bytes(operand->tensor.type, 1); }
 
+static int64_t units_along(const far_tensor *tensor, int axis)
+{
+    return tensor->shape[axis] / (axis == FAR_DIM ? far_type_unit(tensor->type) : 1);
+}
+
+/* From one unit to the next. */
 static uint64_t stride_bytes(const far_operand *operand, int axis)
 {
-    return (uint64_t)operand->tensor.strides[axis] * element_bytes(operand);
+    return far_type_bytes(operand->tensor.type, operand->tensor.strides[axis]);
+}
+
+/* It repeats after 8 blocks, which keeps any dim within an int. */
+static int row_alignment(const far_tensor *tensor)
+{
+    return far_row_alignment((int)tensor->type, (int)(units_along(tensor, FAR_DIM) % 8) * FAR_QUANT_BLOCK);
+}
+
+far_status far_check_whole_blocks(const char *name, far_type type, int64_t dim)
+{
+    FAR_REQUIRE(dim % far_type_unit(type) == 0, "%s has dim %" PRId64 "; for %s it must be a multiple of %d", name, dim,
+                far_type_name(type), FAR_QUANT_BLOCK);
+    return FAR_OK;
+}
+
+static far_status check_block_strides(const char *name, const far_tensor *tensor)
+{
+    const char *type = far_type_name(tensor->type);
+    FAR_REQUIRE(tensor->strides[FAR_DIM] == 1, "%s has stride %" PRId64 " along its dim; for %s it must be 1", name,
+                tensor->strides[FAR_DIM], type);
+    for (int axis = 0; axis < FAR_DIM; axis++)
+        FAR_REQUIRE(tensor->strides[axis] % FAR_QUANT_BLOCK == 0,
+                    "%s has stride %" PRId64 " along its %s; for %s it must be a multiple of %d", name,
+                    tensor->strides[axis], far_axis_names[axis], type, FAR_QUANT_BLOCK);
+    return FAR_OK;
 }
 
 static far_status measure(far_operand *operand)
 {
     far_tensor *tensor = &operand->tensor;
     const char *name = operand->name;
-    FAR_REQUIRE(element_bytes(operand), "%s has type %d; it must be f32, f16, bf16, i32 or bool", name,
-                (int)tensor->type);
+    FAR_REQUIRE(unit_bytes(operand), "%s has type %d; it must be a far_type", name, (int)tensor->type);
     for (int axis = 0; axis < FAR_AXES; axis++) {
         FAR_REQUIRE(tensor->shape[axis] >= 0, "%s has a negative shape: %s is %" PRId64, name, far_axis_names[axis],
                     tensor->shape[axis]);
         FAR_REQUIRE(tensor->strides[axis] >= 0, "%s has a negative stride: that of %s is %" PRId64, name,
                     far_axis_names[axis], tensor->strides[axis]);
     }
-    FAR_REQUIRE(tensor->offset % element_bytes(operand) == 0,
-                "%s has offset %" PRIu64 ", which must be a multiple of its elements' %" PRIu64 " bytes", name,
-                tensor->offset, element_bytes(operand));
+    const bool blocked = far_is_blocked((int)tensor->type);
+    const uint64_t alignment = blocked ? far_type_size(FAR_F16) : unit_bytes(operand);
+    FAR_REQUIRE(tensor->offset % alignment == 0,
+                "%s has offset %" PRIu64 ", which for %s must be a multiple of %" PRIu64 " bytes", name, tensor->offset,
+                far_type_name(tensor->type), alignment);
+    FAR_TRY(far_check_whole_blocks(name, tensor->type, tensor->shape[FAR_DIM]));
     if (far_tensor_elements(tensor) == 0)
         return FAR_OK;
 
@@ -54,9 +90,10 @@ static far_status measure(far_operand *operand)
         overflow |= __builtin_mul_overflow(tensor->shape[axis] - 1, tensor->strides[axis], &reach);
         overflow |= __builtin_add_overflow(span, reach, &span);
     }
-    overflow |= __builtin_mul_overflow(span, element_bytes(operand), &operand->bytes);
-    FAR_REQUIRE(!overflow, "%s reaches past any buffer: its shape and strides overflow 64 bits", name);
-    return FAR_OK;
+    operand->bytes = far_type_bytes(tensor->type, span);
+    FAR_REQUIRE(!overflow && operand->bytes < SIZE_MAX,
+                "%s reaches past any buffer: its shape and strides overflow 64 bits", name);
+    return blocked ? check_block_strides(name, tensor) : FAR_OK;
 }
 
 static far_status locate(const far_context *context, far_operand *operand)
@@ -90,7 +127,7 @@ static far_status locate(const far_context *context, far_operand *operand)
 
     operand->root = parent ? parent : tensor->buffer;
     operand->start = origin + tensor->offset;
-    operand->aligned = ((uintptr_t)host + tensor->offset) % ROW_ALIGNMENT == 0;
+    operand->aligned = ((uintptr_t)host + tensor->offset) % (unsigned)row_alignment(tensor) == 0;
     return FAR_OK;
 }
 
@@ -127,10 +164,10 @@ far_status far_operand_check(const far_context *context, const char *name, const
 /* Seen modulo a period, an operand lies within this many bytes from its start. */
 static uint64_t bytes_within(const far_operand *operand, uint64_t period)
 {
-    uint64_t bytes = element_bytes(operand);
+    uint64_t bytes = unit_bytes(operand);
     for (int axis = 0; axis < FAR_AXES; axis++)
         if (stride_bytes(operand, axis) % period)
-            bytes += (uint64_t)(operand->tensor.shape[axis] - 1) * stride_bytes(operand, axis);
+            bytes += (uint64_t)(units_along(&operand->tensor, axis) - 1) * stride_bytes(operand, axis);
     return bytes;
 }
 
@@ -170,10 +207,50 @@ far_view far_operand_view(const far_operand *operand, int64_t heads)
                      .group = heads && tensor->shape[FAR_HEADS] ? (int)(heads / tensor->shape[FAR_HEADS]) : 1};
     if (tensor->strides[FAR_DIM] == 1 || tensor->shape[FAR_DIM] == 1) {
         /* A lone row is judged as its packed neighbours would be, so that a new length keeps the same kernel. */
-        const int64_t token_stride =
-            tensor->shape[FAR_TOKENS] > 1 ? view.token_stride : view.format.width * (int64_t)element_bytes(operand);
-        const bool aligned = (view.batch_stride | view.head_stride | token_stride) % ROW_ALIGNMENT == 0;
+        const int64_t token_stride = tensor->shape[FAR_TOKENS] > 1
+                                         ? view.token_stride
+                                         : (int64_t)far_type_bytes(tensor->type, view.format.width);
+        const bool aligned = (view.batch_stride | view.head_stride | token_stride) % row_alignment(tensor) == 0;
         view.format.layout = aligned && operand->aligned ? FAR_ALIGNED : FAR_CONTIGUOUS;
     }
     return view;
+}
+
+far_status far_vllm_view(const char *name, const far_tensor *pages, bool values, far_view *view)
+{
+    const int64_t size = (int64_t)far_type_size(pages->type), page_size = pages->shape[FAR_TOKENS];
+    const int64_t dim = pages->shape[FAR_DIM];
+    const bool empty = far_tensor_elements(pages) == 0;
+    FAR_REQUIRE(size, "%s has type %s; vllm_layout takes no blocks", name, far_type_name(pages->type));
+    FAR_REQUIRE(empty ||
+                    ((dim == 1 || view->dim_stride == size) && (page_size == 1 || view->token_stride == dim * size)),
+                "%s has strides %" PRId64 " and %" PRId64 " along its tokens and dim; for vllm_layout they must be a "
+                "packed head's, %" PRId64 " and 1",
+                name, pages->strides[FAR_TOKENS], pages->strides[FAR_DIM], dim);
+    if (!values) {
+        FAR_REQUIRE(dim * size % FAR_PIECE_BYTES == 0,
+                    "%s has dim %" PRId64 "; for vllm_layout in %s it must be a multiple of %" PRId64, name, dim,
+                    far_type_name(pages->type), FAR_PIECE_BYTES / size);
+        FAR_REQUIRE(empty || view->format.layout == FAR_ALIGNED,
+                    "%s has offset %" PRIu64 " and strides %" PRId64 " and %" PRId64 "; for vllm_layout each head of "
+                    "each page must start on a 16-byte boundary",
+                    name, pages->offset, pages->strides[FAR_BATCH], pages->strides[FAR_HEADS]);
+    }
+    view->format.layout = values ? FAR_STRIDED : FAR_PIECES;
+    view->token_stride = values ? size : FAR_PIECE_BYTES;
+    view->dim_stride = page_size * view->token_stride;
+    return FAR_OK;
+}
+
+far_status far_fp8_scale(const char *name, far_optional_real option, far_type type, float *scale)
+{
+    *scale = 1;
+    if (!FAR_IS_SET(option))
+        return FAR_OK;
+    FAR_REQUIRE(far_type_is_fp8(type), "%s is %g, but the type is %s; only e4m3 and e5m2 have a scale", name,
+                option.value, far_type_name(type));
+    FAR_REQUIRE(option.value >= FLT_MIN && option.value <= FLT_MAX, "%s is %g; it must be positive and finite in f32",
+                name, option.value);
+    *scale = (float)option.value;
+    return FAR_OK;
 }

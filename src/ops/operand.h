@@ -17,7 +17,7 @@ typedef struct far_operand {
     cl_mem root;       /* the buffer, or the parent of a sub-buffer */
     uint64_t start;    /* in the root */
     uint64_t bytes;    /* from the first element to the end of the last; 0 if there are none */
-    bool aligned;      /* whether the first element lies on a 16-byte boundary */
+    bool aligned;      /* whether the first element lies on a multiple of far_row_alignment() */
 } far_operand;
 
 /* Checks the type, shape, strides and buffer. `access` is a set of far_access. */
@@ -29,6 +29,15 @@ far_status far_operands_apart(const far_operand *a, const far_operand *b);
 
 /* The kernels' view of the operand, for a result with this many heads. */
 far_view far_operand_view(const far_operand *operand, int64_t heads);
+
+/* Checks a pool of pages in vLLM's layout for K or for V, and rewrites the view that far_operand_view() gave. */
+far_status far_vllm_view(const char *name, const far_tensor *pages, bool values, far_view *view);
+
+/* Checks the scale of a tensor of this type. It is 1 if the option is not set. */
+far_status far_fp8_scale(const char *name, far_optional_real option, far_type type, float *scale);
+
+/* Checks that rows of `dim` elements cut no block. */
+far_status far_check_whole_blocks(const char *name, far_type type, int64_t dim);
 
 /* Writes out the strides of a tensor that leaves them all zero. Returns false if they overflow. */
 bool far_tensor_fill_strides(far_tensor *tensor);

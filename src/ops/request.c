@@ -93,9 +93,12 @@ far_status far_request_check(far_request *request, const far_tensor *tensor, con
                     "%s has %s %" PRId64 " in its shape, which must be %" PRId64 "%s to agree with %s", name,
                     far_axis_names[axis], tensor->shape[axis], expected->shape[axis],
                     expected->broadcasts[axis] ? ", or 1," : "", expected->shape_from);
-    FAR_REQUIRE(expected->type ? tensor->type == expected->type : far_type_is_float(tensor->type),
-                "%s has type %s (%d); it must be %s", name, far_type_name(tensor->type), (int)tensor->type,
-                expected->type ? far_type_name(expected->type) : "f32, f16 or bf16");
+    const bool is_number =
+        far_type_is_float(tensor->type) || (expected->may_be_quantised && far_type_is_quantised(tensor->type));
+    const char *numbers = expected->may_be_quantised ? "f32, f16, bf16, e4m3, e5m2, q8_0 or q4_0" : "f32, f16 or bf16";
+    FAR_REQUIRE(expected->type ? tensor->type == expected->type : is_number, "%s has type %s (%d); it must be %s", name,
+                far_type_name(tensor->type), (int)tensor->type,
+                expected->type ? far_type_name(expected->type) : numbers);
     if (expected->access & FAR_WRITE)
         FAR_TRY(check_row_count(name, tensor->shape));
     FAR_TRY(add_operand(request, name, tensor, expected->access));

@@ -33,6 +33,7 @@ typedef struct far_expected {
     const char *shape_from;    /* what the shape must agree with */
     far_type type;             /* or any float type */
     bool broadcasts[FAR_AXES]; /* the axes that may also be 1 */
+    bool may_be_quantised;     /* besides any float type */
 } far_expected;
 
 /* Checks a tensor, also against those added before it. */

@@ -1,5 +1,6 @@
 /* Making, slicing and copying tensors. */
 #include "ops/operand.h"
+#include "runtime/convert.h"
 
 #include <inttypes.h>
 
@@ -14,12 +15,15 @@ int64_t far_tensor_elements(const far_tensor *tensor)
 
 far_tensor far_tensor_slice(far_tensor tensor, int axis, int64_t first, int64_t count)
 {
+    int64_t skipped = 0;
     if (axis < 0 || axis >= FAR_AXES || first < 0 || count < 0 || count > tensor.shape[axis] ||
-        first > tensor.shape[axis] - count || !far_tensor_fill_strides(&tensor)) {
+        first > tensor.shape[axis] - count || !far_tensor_fill_strides(&tensor) ||
+        __builtin_mul_overflow(first, tensor.strides[axis], &skipped) || skipped < 0 ||
+        skipped % far_type_unit(tensor.type)) {
         tensor.shape[axis >= 0 && axis < FAR_AXES ? axis : FAR_BATCH] = -1;
         return tensor;
     }
-    tensor.offset += (uint64_t)first * (uint64_t)tensor.strides[axis] * far_type_size(tensor.type);
+    tensor.offset += far_type_bytes(tensor.type, skipped);
     tensor.shape[axis] = count;
     return tensor;
 }
@@ -27,18 +31,20 @@ far_tensor far_tensor_slice(far_tensor tensor, int axis, int64_t first, int64_t 
 static far_status allocate(const far_context *context, far_type type, const int64_t shape[FAR_AXES], far_tensor *tensor)
 {
     FAR_REQUIRE(context && shape && tensor, "%s is NULL", !context ? "context" : !shape ? "shape" : "tensor");
-    FAR_REQUIRE(far_type_size(type), "type is %d; it must be f32, f16, bf16, i32 or bool", (int)type);
+    FAR_TRY(far_type_check("type", type));
     far_tensor made = {.type = type};
     for (int axis = 0; axis < FAR_AXES; axis++) {
         FAR_REQUIRE(shape[axis] >= 0, "the shape is negative: %s is %" PRId64, far_axis_names[axis], shape[axis]);
         made.shape[axis] = shape[axis];
     }
-    int64_t bytes = 0;
-    if (__builtin_mul_overflow(far_tensor_elements(&made), far_type_size(type), &bytes))
-        return FAR_FAIL(FAR_OUT_OF_MEMORY, "the tensor's size in bytes overflows 64 bits");
+    FAR_TRY(far_check_whole_blocks("the shape", type, shape[FAR_DIM]));
+    const int64_t elements = far_tensor_elements(&made);
+    const size_t bytes = far_type_bytes(type, elements);
+    if (elements == INT64_MAX || bytes >= PTRDIFF_MAX)
+        return FAR_FAIL(FAR_OUT_OF_MEMORY, "the tensor's size in bytes overflows the address space");
     if (bytes) {
         far_tensor_fill_strides(&made);
-        FAR_TRY(far_buffer_create(context, "the tensor", (uint64_t)bytes, NULL, &made.buffer));
+        FAR_TRY(far_buffer_create(context, "the tensor", bytes, NULL, &made.buffer));
     }
     *tensor = made;
     return FAR_OK;
@@ -83,8 +89,8 @@ static void convert_mapped(const transfer *t, char *mapped)
         int64_t at = 0;
         for (int64_t axis = FAR_AXES - 1, rest = index; axis >= 0; rest /= tensor->shape[axis--])
             at += rest % tensor->shape[axis] * tensor->strides[axis];
-        char *device = mapped + (size_t)at * far_type_size(tensor->type);
-        char *host = t->host + (size_t)index * far_type_size(t->host_type);
+        char *device = mapped + far_type_bytes(tensor->type, at);
+        char *host = t->host + far_type_bytes(t->host_type, index);
         if (t->uploads)
             far_convert(tensor->type, device, t->host_type, host, (size_t)run);
         else
@@ -138,12 +144,15 @@ static far_status copy(cl_command_queue queue, const transfer *t, cl_event previ
 static far_status run_transfer(far_context *context, const far_tensor *tensor, transfer t)
 {
     FAR_REQUIRE(context, "context is NULL");
-    FAR_REQUIRE(far_type_size(t.host_type), "host_type is %d; it must be f32, f16, bf16, i32 or bool",
-                (int)t.host_type);
+    FAR_TRY(far_type_check("host_type", t.host_type));
     FAR_TRY(far_operand_check(context, "tensor", tensor, t.uploads ? FAR_HOST_WRITE : 0, &t.operand));
     FAR_TRY(far_convert(tensor->type, NULL, t.host_type, NULL, 0));
+    FAR_TRY(far_check_whole_blocks("tensor", t.host_type, tensor->shape[FAR_DIM]));
     if (t.operand.bytes == 0)
         return FAR_OK;
+    FAR_REQUIRE(far_type_unit(t.host_type) == 1 || t.operand.tensor.strides[FAR_DIM] == 1,
+                "tensor has stride %" PRId64 " along its dim; for host_type %s it must be 1",
+                t.operand.tensor.strides[FAR_DIM], far_type_name(t.host_type));
     FAR_REQUIRE(t.host, "host is NULL");
 
     /* The copy blocks, so it must not hold the lock. */
