@@ -45,13 +45,16 @@ double reference_dot(const float *a, const float *b, int64_t dim)
     return dot;
 }
 
+double reference_factor(far_optional_real scale) { return REFERENCE_GIVEN(scale) ? scale.value : 1; }
+
 double reference_logit(const reference_stage *stage, int64_t key)
 {
     const far_attention *a = stage->attention;
     const int64_t dim = a->q.shape[FAR_DIM];
     const double dot = a->rerope ? reference_rerope_product(a, &stage->rerope, stage->query, stage->keys, key)
                                  : reference_dot(stage->query, stage->keys + key * dim, dim);
-    return dot * (REFERENCE_GIVEN(a->scale) ? a->scale.value : 1 / sqrt((double)dim)) + bias_of(stage, key);
+    const double scale = REFERENCE_GIVEN(a->scale) ? a->scale.value : 1 / sqrt((double)dim);
+    return dot * reference_factor(a->k_scale) * scale + bias_of(stage, key);
 }
 
 reference_row reference_attend(const reference_stage *stages, int stage_count, int64_t query)
@@ -71,9 +74,10 @@ reference_row reference_attend(const reference_stage *stages, int stage_count, i
             if (!stage_sees(stage, query, key))
                 continue;
             const double weight = exp(reference_logit(stage, key) - largest);
+            const double share = weight * reference_factor(stage->attention->v_scale);
             total += weight;
             for (int64_t d = 0; d < row.dim; d++) {
-                const double term = weight * (double)stage->values[key * row.dim + d];
+                const double term = share * (double)stage->values[key * row.dim + d];
                 row.out[d] += term;
                 squares += term * term;
             }
@@ -107,9 +111,14 @@ double reference_error(const reference_row *row, const float *got)
     return squares == 0 ? 0 : sqrt(squares) / row->magnitude;
 }
 
-double reference_bound(const far_attention *attention)
+static double bound_of(const far_tensor *tensor)
 {
     static const double bounds[] = {[FAR_F32] = 2e-5, [FAR_F16] = 2e-3, [FAR_BF16] = 1.6e-2};
-    return fmax(fmax(bounds[attention->q.type], bounds[attention->k.type]),
-                fmax(bounds[attention->v.type], bounds[attention->out.type]));
+    return bounds[tensor->type > FAR_BF16 ? FAR_F16 : tensor->type];
+}
+
+double reference_bound(const far_attention *attention)
+{
+    const far_attention *a = attention;
+    return fmax(fmax(bound_of(&a->q), bound_of(&a->k)), fmax(bound_of(&a->v), bound_of(&a->out)));
 }

@@ -7,7 +7,8 @@
 
 #define REFERENCE_GIVEN(option) ((option).set || (option).value != 0)
 
-/* One stage as one query sees it. The values are those on the device, widened to float. */
+/* One stage as one query sees it. The values are those on the device, widened to float but not yet
+ * multiplied by k_scale and v_scale. */
 typedef struct reference_stage {
     const far_attention *attention; /* read for its shapes and options */
     const float *query;             /* [dim] */
@@ -30,6 +31,9 @@ int64_t reference_offset(const far_attention *attention);
 
 bool reference_sees(const far_attention *attention, int64_t query, int64_t key);
 
+/* k_scale or v_scale, or their default. */
+double reference_factor(far_optional_real scale);
+
 double reference_dot(const float *a, const float *b, int64_t dim);
 double reference_logit(const reference_stage *stage, int64_t key);
 
@@ -42,7 +46,8 @@ void reference_add_scores(const reference_stage *stage, int64_t query, double ls
 /* |got - out| / magnitude; infinite if `got` holds a NaN, or is not zero for a query that sees no key. */
 double reference_error(const reference_row *row, const float *got);
 
-/* The error allowed on unit normal data, which the narrowest type among Q, K, V and the output sets. */
+/* The error allowed on unit normal data, which the narrowest type among Q, K, V and the output sets. A quantised
+ * type counts as f16, to which tensor cores round what it stores. */
 double reference_bound(const far_attention *attention);
 
 #endif

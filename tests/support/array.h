@@ -19,6 +19,8 @@ typedef enum array_layout {
     ODD_STRIDES,
     SPREAD, /* every other element */
     SUB_BUFFER,
+    VLLM_KEYS, /* pages as far_sequences.vllm_layout has them */
+    VLLM_VALUES,
     SAME_BATCH, /* broadcast along that axis */
     SAME_HEADS,
     SAME_TOKENS,
@@ -38,8 +40,8 @@ typedef struct test_array {
 /* The elements start as NaN too. */
 test_array array_create(const char *name, far_type type, const int64_t shape[FAR_AXES], array_layout layout);
 
-/* Some heads of an array, in the same buffer. */
-test_array array_heads(const char *name, const test_array *whole, int64_t first, int64_t count);
+/* A part of an array, in the same buffer. */
+test_array array_slice(const char *name, const test_array *whole, int axis, int64_t first, int64_t count);
 
 /* Sends `values` to the device, and replaces them by what it holds after rounding and broadcasting. */
 void array_write(const test_array *array);
@@ -49,6 +51,21 @@ void array_read(const test_array *array);
 
 /* Makes every element NaN again. */
 void array_poison(const test_array *array);
+
+/* Gives every element of a float array one value, on the device too. */
+void array_fill(const test_array *array, float value);
+
+typedef struct token_place {
+    int64_t batch, token;
+} token_place;
+
+/* Copies tokens of every head, bit for bit, into what `to` should hold. It changes neither `values` nor the device:
+ * follow it with array_send(), or with expect_untouched() if the device was to make the same copy. */
+void array_copy_tokens(const test_array *to, token_place target, const test_array *from, token_place source,
+                       int64_t count);
+void array_send(const test_array *array);
+
+bool is_quantised(far_type type);
 
 /* Fails the test if any byte has changed since the array was last written or read. */
 void expect_untouched(const test_array *array);
@@ -62,6 +79,9 @@ float *array_row(const test_array *array, int64_t batch, int64_t head, int64_t t
 
 /* Like array_row(), but an axis of length 1 serves every index. A nameless array gives NULL. */
 float *broadcast_row(const test_array *array, int64_t batch, int64_t head, int64_t token);
+
+/* Names an index into `values`, for a message. */
+const char *array_place(const test_array *array, size_t index);
 
 /* The size of `values`. */
 size_t array_bytes(const test_array *array);

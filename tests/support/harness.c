@@ -30,15 +30,25 @@ static int trial_count;
 START_TEST(table_row) { trials[_i].run(trials[_i].row, trials[_i].path); }
 END_TEST
 
-void add_row_on_paths(Suite *suite, const char *name, row_runner *run, const void *row)
+static bool reaches(case_reach reach, far_path path)
+{
+    return reach == EVERY_PATH || rig.info.type != CL_DEVICE_TYPE_CPU || (reach == FAST_PATHS && path == FAR_PATH_CPU);
+}
+
+void add_row_within(Suite *suite, case_reach reach, const char *name, row_runner *run, const void *row)
 {
     const int first = trial_count;
     if (first + FAR_PATH_COUNT > COUNT(trials))
         abort();
     for (far_path path = FAR_PATH_GENERIC; path < FAR_PATH_COUNT; path++)
-        if (rig.tests_path[path])
+        if (rig.tests_path[path] && reaches(reach, path))
             trials[trial_count++] = (trial){run, row, path};
     tcase_add_loop_test(add_named_case(suite, name), table_row, first, trial_count);
+}
+
+void add_row_on_paths(Suite *suite, const char *name, row_runner *run, const void *row)
+{
+    add_row_within(suite, EVERY_PATH, name, run, row);
 }
 
 static bool is_word_letter(char letter) { return isalnum((unsigned char)letter) || letter == '_'; }
@@ -91,14 +101,20 @@ void judge(far_context *context, const test_problem *problem, const char *label)
     expect_attention(label, problem, 1);
 }
 
+const char *label_of(far_report report)
+{
+    return format("%s, tiles of %d x %d, %d launches", far_path_name(report.path), report.tile_rows, report.tile_keys,
+                  report.launches);
+}
+
 far_report attend_and_judge(far_context *context, const test_problem *problem)
 {
     array_poison(&problem->out);
     array_poison(&problem->lse);
     const far_report report = attend(context, problem, (far_call){0});
-    judge(context, problem,
-          format("%s, tiles of %d x %d, %d launches", far_path_name(report.path), report.tile_rows, report.tile_keys,
-                 report.launches));
+    test_problem computed = *problem;
+    computed.decoded_exactly = path_decodes_exactly(report.path);
+    judge(context, &computed, label_of(report));
     return report;
 }
 
@@ -170,7 +186,7 @@ static void run_case(const void *spec, far_path path)
 
 void add_case(Suite *suite, test_case spec)
 {
-    add_row_on_paths(suite, spec.name, run_case, test_copy(&spec, sizeof spec));
+    add_row_within(suite, spec.reach, spec.name, run_case, test_copy(&spec, sizeof spec));
 }
 
 void add_cases(Suite *suite, const test_case *table, int count)

@@ -21,6 +21,7 @@ typedef void row_runner(const void *row, far_path path);
 
 /* `row` must outlast the suite. */
 void add_row_on_paths(Suite *suite, const char *name, row_runner *run, const void *row);
+void add_row_within(Suite *suite, case_reach reach, const char *name, row_runner *run, const void *row);
 
 /* Cases for far_attend(), which are copied. A path must give the reference's result, or if it is documented not to take
  * the case, refuse it and write nothing. A sparse case must give the same bits when it is given the lists that it
@@ -33,6 +34,9 @@ far_report attend(far_context *context, const test_problem *problem, far_call ca
 void judge(far_context *context, const test_problem *problem, const char *label);
 far_report attend_and_judge(far_context *context, const test_problem *problem);
 far_report run_and_judge(far_context *context, test_case spec);
+
+/* The path and its plan, to start a failure's message. */
+const char *label_of(far_report report);
 
 /* Prepares a case that is too large to fill. */
 far_report plan_only(far_context *context, test_case spec);

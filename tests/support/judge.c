@@ -44,8 +44,14 @@ static query solve_row(const test_problem *stages, int count, int64_t row)
 static double error_bound(const test_problem *stages, int count)
 {
     double bound = 0;
-    for (int i = 0; i < count; i++)
-        bound = fmax(bound, reference_bound(&stages[i].call));
+    for (const test_problem *p = stages; p < stages + count; p++) {
+        far_attention call = p->call;
+        if (p->decoded_exactly && is_quantised(call.k.type))
+            call.k.type = FAR_F32;
+        if (p->decoded_exactly && is_quantised(call.v.type))
+            call.v.type = FAR_F32;
+        bound = fmax(bound, reference_bound(&call));
+    }
     return bound;
 }
 
@@ -62,11 +68,11 @@ static double log_error(double got, double expected) { return got == expected ? 
 
 static void expect_written(const char *label, const test_array *output)
 {
-    const size_t count = array_bytes(output) / sizeof(float), dim = (size_t)output->tensor.shape[FAR_DIM];
+    const size_t count = array_bytes(output) / sizeof(float);
     array_read(output);
     for (size_t i = 0; i < count; i++)
         if (isnan(output->values[i]))
-            ck_abort_msg("%s: %s is NaN or unwritten in row %zu, dim %zu", label, output->name, i / dim, i % dim);
+            ck_abort_msg("%s: %s is NaN or unwritten at %s", label, output->name, array_place(output, i));
 }
 
 static int64_t rows_to_sample(const test_problem *stages, int count)
@@ -76,29 +82,33 @@ static int64_t rows_to_sample(const test_problem *stages, int count)
         const int64_t rotated = p->rope.references ? p->rope.references->width : 0;
         row_cost += p->spec.keys * (2 * p->spec.dim + p->spec.v_dim + rotation_cost * rotated);
     }
-    const int64_t affordable = reference_budget / row_cost + fewest_sampled_rows, rows = array_rows(&stages->q);
+    const int64_t budget = (int64_t)((double)reference_budget * stages->effort);
+    const int64_t affordable = budget / row_cost + fewest_sampled_rows, rows = array_rows(&stages->q);
     return affordable < rows ? affordable : rows;
+}
+
+void expect_row(const char *label, const test_problem *stages, int count, int64_t row)
+{
+    const test_problem *last = &stages[count - 1];
+    const double bound = error_bound(stages, count);
+    const query q = solve_row(stages, count, row);
+    expect_within(label, "out", &q, reference_error(&q.expected, last->out.values + row * last->spec.v_dim), bound);
+    if (!last->spec.without_lse)
+        expect_within(label, "lse", &q, log_error(last->lse.values[row], q.expected.lse), bound);
 }
 
 void expect_attention(const char *label, const test_problem *stages, int count)
 {
     const test_problem *last = &stages[count - 1];
-    const bool has_lse = !last->spec.without_lse;
     expect_written(label, &last->out);
-    if (has_lse)
+    if (!last->spec.without_lse)
         expect_written(label, &last->lse);
     else
         expect_untouched(&last->lse);
 
-    const double bound = error_bound(stages, count);
     const int64_t rows = array_rows(&last->out), samples = rows_to_sample(stages, count);
-    for (int64_t sample = 0; sample < samples; sample++) {
-        const int64_t row = sample ? sample * (rows - 1) / (samples - 1) : 0;
-        const query q = solve_row(stages, count, row);
-        expect_within(label, "out", &q, reference_error(&q.expected, last->out.values + row * last->spec.v_dim), bound);
-        if (has_lse)
-            expect_within(label, "lse", &q, log_error(last->lse.values[row], q.expected.lse), bound);
-    }
+    for (int64_t sample = 0; sample < samples; sample++)
+        expect_row(label, stages, count, sample ? sample * (rows - 1) / (samples - 1) : 0);
 }
 
 void expect_scores(const char *label, const test_problem *stages, int count, int stage, const test_array *scores)

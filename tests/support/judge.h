@@ -12,6 +12,9 @@ enum { MAX_STAGES = 4 };
  * and asks of the rest that they were written. */
 void expect_attention(const char *label, const test_problem *stages, int count);
 
+/* Judges one row of outputs that have been read. */
+void expect_row(const char *label, const test_problem *stages, int count, int64_t row);
+
 void expect_scores(const char *label, const test_problem *stages, int count, int stage, const test_array *scores);
 
 /* Requires m, l and o to mean what the header of far_state says. */

@@ -85,14 +85,15 @@ static float shaped_value(const test_case *spec, const struct operand *operand, 
     }
 }
 
-static void fill_input(const test_array *input, const test_case *spec, const struct operand *operand)
+static void fill_input(const test_array *input, const test_case *spec, const struct operand *operand, double scale)
 {
+    const float gain = operand->gain / (float)scale;
     fill_normal(input, spec->name);
     const int64_t rows = array_rows(input), tokens = input->tensor.shape[FAR_TOKENS];
     float *value = input->values;
     for (int64_t row = 0; row < rows; row++)
         for (int64_t d = 0, token = row % tokens; d < input->tensor.shape[FAR_DIM]; d++, value++)
-            *value = operand->gain * shaped_value(spec, operand, token, d, *value);
+            *value = gain * shaped_value(spec, operand, token, d, *value);
     array_write(input);
 }
 
@@ -102,17 +103,21 @@ static void create_inputs(test_problem *p)
     if (s->packed_qkv) {
         const test_array qkv =
             array_create("qkv", s->type, SHAPE(s->batch, s->heads + 2 * s->kv_heads, s->keys, s->dim), TOKEN_MAJOR);
-        p->q = array_heads("q", &qkv, 0, s->heads);
-        p->k = array_heads("k", &qkv, s->heads, s->kv_heads);
-        p->v = array_heads("v", &qkv, s->heads + s->kv_heads, s->kv_heads);
+        p->q = array_slice("q", &qkv, FAR_HEADS, 0, s->heads);
+        p->k = array_slice("k", &qkv, FAR_HEADS, s->heads, s->kv_heads);
+        p->v = array_slice("v", &qkv, FAR_HEADS, s->heads + s->kv_heads, s->kv_heads);
     } else {
         p->q = array_create("q", s->q.type, SHAPE(s->batch, s->heads, s->queries, s->dim), s->q.layout);
         p->k = array_create("k", s->k.type, SHAPE(s->batch, s->kv_heads, s->keys, s->dim), s->k.layout);
-        p->v = array_create("v", s->v.type, SHAPE(s->batch, s->kv_heads, s->keys, s->v_dim), s->v.layout);
+        p->v = s->v_in_k ? array_slice("v", &p->k, FAR_DIM, 0, s->v_dim)
+                         : array_create("v", s->v.type, SHAPE(s->batch, s->kv_heads, s->keys, s->v_dim), s->v.layout);
     }
-    fill_input(&p->q, s, &s->q);
-    fill_input(&p->k, s, &s->k);
-    fill_input(&p->v, s, &s->v);
+    fill_input(&p->q, s, &s->q, 1);
+    fill_input(&p->k, s, &s->k, reference_factor(s->options.k_scale));
+    if (s->v_in_k)
+        array_read(&p->v);
+    else
+        fill_input(&p->v, s, &s->v, reference_factor(s->options.v_scale));
 }
 
 /* Lists that the library fills are longer than they need be, so that it must pad them. */
@@ -216,7 +221,7 @@ static test_array create_bias(const test_case *s)
 
 test_problem problem_create(test_case spec)
 {
-    test_problem p = {.spec = with_defaults(spec), .call = spec.options};
+    test_problem p = {.spec = with_defaults(spec), .call = spec.options, .effort = 1};
     const test_case *s = &p.spec;
     create_inputs(&p);
     p.out = array_create("out", s->out.type, SHAPE(s->batch, s->heads, s->queries, s->v_dim), s->out.layout);
@@ -304,20 +309,24 @@ test_array scores_create(const test_problem *problem, array_layout layout)
     return array_create("scores", FAR_F32, SHAPE(spec->batch, spec->heads, spec->keys, 1), layout);
 }
 
+bool path_decodes_exactly(far_path path) { return path == FAR_PATH_GENERIC || path == FAR_PATH_CPU; }
+
 static bool hopper_streams(const far_tensor *tensor)
 {
     const int64_t dim = tensor->shape[FAR_DIM];
     bool aligned = tensor->offset % 16 == 0;
     for (int axis = FAR_BATCH; axis < FAR_DIM; axis++)
         aligned &= stride_of(tensor, axis) % 8 == 0;
-    return tensor->type != FAR_F32 && dim % 8 == 0 && dim <= 256 && aligned && stride_of(tensor, FAR_DIM) == 1;
+    const bool has_16_bits = tensor->type == FAR_F16 || tensor->type == FAR_BF16;
+    return has_16_bits && dim % 8 == 0 && dim <= 256 && aligned && stride_of(tensor, FAR_DIM) == 1;
 }
 
 bool path_takes_attention(far_path path, const far_attention *call)
 {
     const far_tensor *distant_k = call->rerope && call->rerope->distant_k.type ? &call->rerope->distant_k : &call->k;
+    const bool vllm_layout = call->sequences && call->sequences->vllm_layout;
     return path != FAR_PATH_HOPPER ||
-           (hopper_streams(&call->k) && hopper_streams(distant_k) && hopper_streams(&call->v));
+           (!vllm_layout && hopper_streams(&call->k) && hopper_streams(distant_k) && hopper_streams(&call->v));
 }
 
 bool path_takes_scores(far_path path, const far_attention *call)

@@ -5,6 +5,7 @@
 #include "lists.h"
 #include "rotary.h"
 
+#include <farattn/sequences.h>
 #include <farattn/stages.h>
 #include <sparse.h>
 
@@ -60,6 +61,13 @@ typedef struct bias_case {
     array_layout layout;
 } bias_case;
 
+/* Compiling is most of what a test costs on a CPU, so a case with a rare kernel may be kept to fewer paths. */
+typedef enum case_reach {
+    EVERY_PATH,
+    FAST_PATHS, /* on a CPU, the cpu path alone */
+    GPU_PATHS,  /* on a CPU, none */
+} case_reach;
+
 /* What is left out is 1 batch item, 2 heads with a KV head each, dim 64, f16, PADDED and UNIT_NORMAL. Each new mix of
  * types, dims and layouts costs a kernel build on every path, while lengths, heads and options cost nothing. */
 typedef struct test_case {
@@ -76,6 +84,7 @@ typedef struct test_case {
         float gain; /* multiplies the values */
     } q, k, v, out;
     bool packed_qkv; /* all three in one buffer, [batch, tokens, heads + 2 kv_heads, dim] */
+    bool v_in_k;     /* V is the first v_dim of K */
     bool without_lse;
 
     sparse_case sparse;
@@ -84,6 +93,7 @@ typedef struct test_case {
 
     input_values values;
     int repeats; /* further runs, which must give the same bits */
+    case_reach reach;
 } test_case;
 
 typedef struct test_problem {
@@ -94,6 +104,8 @@ typedef struct test_problem {
     test_positions q_positions, k_positions;
     test_rope rope;
     far_attention call;
+    double effort;        /* its share of the time that the reference may take, at first 1 */
+    bool decoded_exactly; /* quantised K and V add nothing to the bound */
 } test_problem;
 
 /* The values follow from the case's name and FARATTN_TEST_SEED. */
@@ -122,6 +134,9 @@ void fill_normal(const test_array *array, const char *seed);
 /* An array of such numbers, on the device. */
 test_array normal_array(const char *name, far_type type, const int64_t shape[FAR_AXES], array_layout layout,
                         const char *seed);
+
+/* Whether a path computes with what a quantised type stores, not with that rounded to f16. */
+bool path_decodes_exactly(far_path path);
 
 /* Whether a path is documented to take far_attend() or far_stages_append(), and far_stages_scores(). */
 bool path_takes_attention(far_path path, const far_attention *call);
