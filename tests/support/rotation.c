@@ -31,7 +31,7 @@ test_rotation rotation_create(rotation_case spec)
         .positions = positions_create("ids", spec.positions, spec.batch, spec.tokens, spec.name),
     };
     r.out = spec.placement == APART ? array_create("out", spec.out_type, shape, spec.out_layout)
-                                    : array_heads("out", &r.x, 0, spec.heads);
+                                    : array_slice("out", &r.x, FAR_HEADS, 0, spec.heads);
     r.call = (far_rotation){r.x.tensor, .rope = r.rope.call, .positions = r.positions.call, .keys = spec.keys};
     if (spec.placement != IN_PLACE)
         r.call.out = r.out.tensor;
