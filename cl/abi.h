@@ -46,6 +46,13 @@ enum {
     FAR_SLOT_SIN = FAR_SLOT_V,
     FAR_SLOT_IDS = FAR_SLOT_M,
     FAR_SLOT_KEY_IDS = FAR_SLOT_L,
+
+    /* Writing K and V to their caches, and choosing the keys to write. */
+    FAR_SLOT_K_CACHE = FAR_SLOT_OUT,
+    FAR_SLOT_V_CACHE = FAR_SLOT_O,
+    FAR_SLOT_SLOTS = FAR_SLOT_M,
+    FAR_SLOT_PICKS = FAR_SLOT_L,
+    FAR_SLOT_SCORES = FAR_SLOT_Q,
 };
 
 /* How a tensor's rows can be read. The last two imply FAR_STRIDED, and the last the one before it. */
@@ -92,7 +99,7 @@ static inline far_fp8 far_fp8_of(int type)
 }
 
 /* Bad input that only the device can see. */
-enum { FAR_BAD_POSITION = 1, FAR_BAD_LENGTH = 2, FAR_BAD_PAGE = 4, FAR_BAD_SLOT = 8 };
+enum { FAR_BAD_POSITION = 1, FAR_BAD_LENGTH = 2, FAR_BAD_PAGE = 4, FAR_BAD_SLOT = 8, FAR_BAD_PICK = 16 };
 
 /* The workspace starts with ints: the ticket counter of persistent kernels, and the set of faults. Each work-group's
  * own bytes follow. */
@@ -182,6 +189,24 @@ typedef struct far_sparse_scratch {
     int bitmap_words, unused;
 } far_sparse_scratch;
 
+/* To divide is to multiply by `power`, a power of two, and then divide by `significand`, which is from 1 to 4. */
+typedef struct far_divisor {
+    float power, significand, inverse;
+} far_divisor;
+
+typedef struct far_writing {
+    far_divisor k_scale, v_scale;
+    int page_size, slots; /* without pages, the slots are the tokens */
+} far_writing;
+
+enum { FAR_ROWS_TOGETHER = 16 }; /* that neighbouring work-items write to vLLM's pages, where tokens lie side by side */
+
+/* SnapKV's selection. */
+typedef struct far_keeping {
+    far_array pooled;
+    int window, pool_reach, max_pool, unused;
+} far_keeping;
+
 /* How one pair turns, as an entry of the rotation's table. Angles are in 2^-64 of a turn, so whole turns overflow and
  * drop out, and no position loses precision. The pair is also multiplied by gain * 2^(slope * (position - center)). */
 typedef struct far_pair {
@@ -220,6 +245,8 @@ typedef struct far_params {
     far_view views[FAR_VIEW_COUNT];
     union {
         far_positioning positions;
+        far_writing writing;
+        far_keeping keeping;
         far_sparse_scratch sparse;
     } of;
     far_grid grid;

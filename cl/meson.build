@@ -3,6 +3,8 @@ embed = executable('embed', 'embed.c', native: true)
 kernel_files = [
   'abi.h',
   'base.cl',
+  'cache/quantise.cl',
+  'cache/write.cl',
   'epilogue.cl',
   'formats.cl',
   'job.cl',
@@ -36,6 +38,7 @@ kernel_files = [
   'rope/rotate.cl',
   'scores.cl',
   'select/choose_blocks.cl',
+  'select/choose_keys.cl',
   'select/choose_lines.cl',
   'select/lists.cl',
   'select/mark_lines.cl',

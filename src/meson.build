@@ -18,6 +18,8 @@ sources = files(
   'ops/attend.c',
   'ops/band.c',
   'ops/heads.c',
+  'ops/kv_select.c',
+  'ops/kv_write.c',
   'ops/operand.c',
   'ops/request.c',
   'ops/rerope.c',

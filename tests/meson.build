@@ -30,6 +30,8 @@ suites = [
   'bad_patterns',
   'bad_positions',
   'bad_ids',
+  'kv_write',
+  'kv_select',
   'reference',
   'patterns',
   'tensors',

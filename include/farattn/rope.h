@@ -61,8 +61,8 @@ typedef struct far_rotation {
 
 FAR_API far_status far_rotate(far_context *context, const far_rotation *rotation, const far_call *call);
 
-/* Copies between float tensors of one shape, and any types and strides, that do not overlap. Here and in a rotation,
- * shapes have the limits in docs/attention.md. */
+/* Copies between float tensors of one shape, and any types and strides, that do not overlap. `from` may also be
+ * quantised, and fp8 then has no scale. Here and in a rotation, shapes have the limits in docs/attention.md. */
 FAR_API far_status far_copy(far_context *context, const far_tensor *to, const far_tensor *from, const far_call *call);
 
 /* ReRoPE: a query and a key whose positions are less than `window` apart meet as under RoPE, and all others as if the

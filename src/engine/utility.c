@@ -26,6 +26,8 @@ static const struct {
     [FAR_MARK_LINES] = {"mark_lines", 1, {"select/lists.cl", "select/mark_lines.cl"}},
     [FAR_POOL_BLOCKS] = {"pool_blocks", FAR_ROW_THREADS, {"select/pool_blocks.cl"}},
     [FAR_CHOOSE_BLOCKS] = {"choose_blocks", WHOLE_GROUP, {"select/lists.cl", "select/choose_blocks.cl"}},
+    [FAR_CHOOSE_KEYS] = {"choose_keys", WHOLE_GROUP, {"select/lists.cl", "select/choose_keys.cl"}},
+    [FAR_WRITE_KV] = {"write_kv", 0, {"cache/quantise.cl", "cache/write.cl"}},
     [FAR_LIST_POSITIONS] = {"list_positions", 1, {"rope/position.cl", "rope/list_positions.cl"}},
     [FAR_ROTATE] = {"rotate_rows", 1, {"rope/position.cl", "rope/rotate.cl"}},
 };
@@ -34,7 +36,22 @@ typedef struct {
     int utility, threads;
     far_format x, out; /* these and the next for the rotation alone */
     int width, interleaved, has_tables, outputs;
+    struct {
+        far_format k, v, k_cache, v_cache; /* unless they are left to run time */
+        int sharers;                       /* of a block, at most */
+    } write;
 } rung;
+
+static bool is_on_gpu(const far_submission *submission)
+{
+    return submission->context->device.info.type & CL_DEVICE_TYPE_GPU;
+}
+
+/* The work-items that write a block take two chunks each. */
+static int chunk_of(const rung *r)
+{
+    return r->utility == FAR_WRITE_KV ? FAR_QUANT_BLOCK / 2 / (int)far_min(r->threads, r->write.sharers) : CHUNK;
+}
 
 static far_status build(far_context *context, const rung *r, far_kernel **kernel)
 {
@@ -42,7 +59,7 @@ static far_status build(far_context *context, const rung *r, far_kernel **kernel
     snprintf(description, sizeof description, "the %s kernel (%d threads)", utilities[r->utility].entry, r->threads);
     far_text source = {0};
     far_text_print(&source, "#define THREADS %d\n#define ROW_THREADS %d\n#define BLOCKS 1\n#define CHUNK %d\n",
-                   r->threads, (int)far_min(r->threads, FAR_ROW_THREADS), CHUNK);
+                   r->threads, (int)far_min(r->threads, FAR_ROW_THREADS), chunk_of(r));
     if (r->utility == FAR_ROTATE) {
         far_text_print(&source,
                        "#define DIM %d\n#define WIDTH %d\n#define INTERLEAVED %d\n#define HAS_TABLES %d\n"
@@ -50,6 +67,13 @@ static far_status build(far_context *context, const rung *r, far_kernel **kernel
                        r->x.width, r->width, r->interleaved, r->has_tables, r->outputs);
         far_define_format(&source, "Q", r->x);
         far_define_format(&source, "OUT", r->out);
+    }
+    if (r->write.k.type) {
+        far_define_format(&source, "Q", (far_format){0});
+        far_define_format(&source, "K", r->write.k);
+        far_define_format(&source, "V", r->write.v);
+        far_define_format(&source, "OUT", r->write.k_cache);
+        far_define_format(&source, "O", r->write.v_cache);
     }
     far_source_add(&source, FAR_FILES("abi.h", "base.cl", "formats.cl", "tensor.cl", "job.cl", "piece.cl"));
     far_source_add(&source, utilities[r->utility].files);
@@ -85,8 +109,7 @@ static far_status run(far_submission *submission, rung r, const far_task *task, 
     /* A CPU runs a work-group's items one after another. Where they do not cooperate, that is a loop to vectorise.
      * Elsewhere one is best, and the other sizes are only something else to try. */
     static const int for_gpus[RUNGS] = {256, 32, 1}, for_cpus[RUNGS] = {1, 2, 4}, for_cpu_loops[RUNGS] = {64, 8, 1};
-    const bool on_gpu = submission->context->device.info.type & CL_DEVICE_TYPE_GPU;
-    const int *ladder = on_gpu ? for_gpus : r.utility == FAR_ROTATE ? for_cpu_loops : for_cpus;
+    const int *ladder = is_on_gpu(submission) ? for_gpus : r.utility == FAR_ROTATE ? for_cpu_loops : for_cpus;
     far_status status = FAR_UNSUPPORTED;
     for (int i = 0; i < RUNGS && status == FAR_UNSUPPORTED; i++) {
         r.threads = ladder[i];
@@ -113,6 +136,28 @@ far_status far_utility_rotate(far_submission *submission, const far_task *task, 
     FAR_REQUIRE(pieces <= FAR_MAX_ROWS, "tokens x dim is %d x %d; to rotate or copy, it must stay below 2^32",
                 grid->queries, r.x.width);
     return run(submission, r, &grouped, &(work){(int64_t)grid->batches * grid->heads, pieces, 0, 1});
+}
+
+far_status far_utility_write_kv(far_submission *submission, const far_task *task)
+{
+    const far_view *views = task->params.views;
+    const far_grid *grid = &task->params.grid;
+
+    /* A CPU predicts the branches on formats, so one build serves it. A GPU needs them gone to have all its loads in
+     * flight at once, and two work-items to cover a 32-byte sector. */
+    const rung for_cpus = {FAR_WRITE_KV, .write.sharers = 1};
+    const rung for_gpus = {FAR_WRITE_KV, .write = {views[FAR_SLOT_K].format, views[FAR_SLOT_V].format,
+                                                   views[FAR_SLOT_K_CACHE].format, views[FAR_SLOT_V_CACHE].format, 2}};
+    const rung r = is_on_gpu(submission) ? for_gpus : for_cpus;
+
+    const int64_t rows = (int64_t)grid->batches * grid->heads * grid->queries;
+    const int64_t width = far_max(views[FAR_SLOT_K].format.width, views[FAR_SLOT_V].format.width);
+    const int64_t pieces = far_round_up(rows, FAR_ROWS_TOGETHER) * far_divide_up(width, FAR_QUANT_BLOCK);
+    FAR_REQUIRE(pieces <= FAR_MAX_ROWS, "k has %d rows of dim %d; a write takes at most 2^35 elements", (int)rows,
+                (int)width);
+    const int64_t cpu_pieces = 256; /* a work-group's, which make it worth starting */
+    const int64_t max_groups = is_on_gpu(submission) ? 0 : far_divide_up(pieces, cpu_pieces);
+    return run(submission, r, task, &(work){1, pieces, max_groups, r.write.sharers});
 }
 
 far_status far_utility_run(far_submission *submission, far_utility utility, const far_task *task, int64_t pieces,

@@ -1,5 +1,5 @@
-/* Kernels that belong to no path. All but the rotation take their formats at run time, so one build of each serves
- * every call, and have a short ladder of work-group sizes. */
+/* Kernels that belong to no path. All but the rotation and a GPU's write take their formats at run time, so one build
+ * of each serves every call, and have a short ladder of work-group sizes. */
 #ifndef FAR_UTILITY_H
 #define FAR_UTILITY_H
 
@@ -15,6 +15,8 @@ typedef enum far_utility {
     FAR_MARK_LINES,
     FAR_POOL_BLOCKS,
     FAR_CHOOSE_BLOCKS,
+    FAR_CHOOSE_KEYS,
+    FAR_WRITE_KV,
     FAR_LIST_POSITIONS,
     FAR_ROTATE,
 } far_utility;
@@ -26,5 +28,8 @@ far_status far_utility_run(far_submission *submission, far_utility utility, cons
 
 /* Launches the rotation, which is built for the formats of the task's Q and output, and for the pairing. */
 far_status far_utility_rotate(far_submission *submission, const far_task *task, int width, bool interleaved);
+
+/* Launches cl/cache/write.cl, which a GPU builds for the formats of K, V and their caches. */
+far_status far_utility_write_kv(far_submission *submission, const far_task *task);
 
 #endif

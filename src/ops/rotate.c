@@ -19,9 +19,10 @@ static far_status add_in_place(far_request *request, const far_tensor *x)
 }
 
 static far_status add_apart(far_request *request, const char *from_name, const far_tensor *from, const char *to_name,
-                            const far_tensor *to)
+                            const far_tensor *to, bool may_be_quantised)
 {
-    FAR_TRY(far_request_add_rows(request, from, from->shape[FAR_DIM], (far_expected){FAR_SLOT_Q, from_name, FAR_READ}));
+    const far_expected source = {FAR_SLOT_Q, from_name, FAR_READ, .may_be_quantised = may_be_quantised};
+    FAR_TRY(far_request_add_rows(request, from, from->shape[FAR_DIM], source));
     return far_request_add_rows(request, to, from->shape[FAR_DIM], (far_expected){FAR_SLOT_OUT, to_name, FAR_WRITE});
 }
 
@@ -31,7 +32,7 @@ static far_status rotate(far_request *request, const far_rotation *rotation)
     const far_tensor *x = &rotation->x, *out = &rotation->out;
     FAR_TRY(far_request_rows(request, "x", x));
     const bool in_place = !far_tensor_is_given(out) || is_same_view(*x, *out);
-    FAR_TRY(in_place ? add_in_place(request, x) : add_apart(request, "x", x, "out", out));
+    FAR_TRY(in_place ? add_in_place(request, x) : add_apart(request, "x", x, "out", out, false));
 
     far_turner turner;
     far_placing placing;
@@ -53,7 +54,7 @@ far_status far_rotate(far_context *context, const far_rotation *rotation, const 
 static far_status copy(far_request *request, const far_tensor *to, const far_tensor *from)
 {
     FAR_TRY(far_request_rows(request, "from", from));
-    FAR_TRY(add_apart(request, "from", from, "to", to));
+    FAR_TRY(add_apart(request, "from", from, "to", to, true));
     return far_engine_rotate(&request->submission, &request->task, &(far_turner){0}, &(far_placing){0},
                              &(far_stance){0});
 }

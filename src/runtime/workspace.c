@@ -36,6 +36,8 @@ static const char *describe_fault(int faults)
                "or max_keys; the rows that it affects are NaN";
     if (faults & FAR_BAD_SLOT)
         return "an entry of slots lay past the cache; that token was not stored";
+    if (faults & FAR_BAD_PICK)
+        return "an entry of picks lay past the tokens of k; that row was not stored";
     if (faults & FAR_BAD_PAGE)
         return "an entry of page_table was negative or past the pages; the rows that see it are NaN";
     return "a position in ids was negative, too large or outside the tables; the rows that it affects are NaN";
