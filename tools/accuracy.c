@@ -9,12 +9,16 @@
 /* The reference takes about 0.4 us a pair at dim 128, so these keep the check of any workload near a second. */
 enum { SAMPLED_HEADS = 4, SAMPLED_ROWS = 8, SCORED_PAIRS = 1 << 19 };
 
+/* Of a long uneven batch, this many sequences at either end are sampled. */
+enum { SAMPLED_END = 4 };
+
 /* Keys and values are downloaded in pages, so that scattered columns need neither the whole head nor a copy each. */
 enum { PAGE_KEYS = 64 };
 
 /* One query head and its KV head, on the host. */
 typedef struct head_sample {
     const job *work;
+    const far_attention *attention;
     const survey *attended;
     far_context *context;
     int64_t head; /* through the whole batch */
@@ -32,7 +36,7 @@ static int64_t spread(int64_t i, int64_t samples, int64_t count)
 
 static far_tensor head_of(const head_sample *self, const far_tensor *tensor)
 {
-    const int64_t heads = self->work->attention.q.shape[FAR_HEADS], group = heads / tensor->shape[FAR_HEADS];
+    const int64_t heads = self->attention->q.shape[FAR_HEADS], group = heads / tensor->shape[FAR_HEADS];
     const far_tensor item = far_tensor_slice(*tensor, FAR_BATCH, self->head / heads, 1);
     return far_tensor_slice(item, FAR_HEADS, self->head % heads / group, 1);
 }
@@ -52,7 +56,7 @@ static bool lacks_page(const head_sample *self, int64_t first_key, int64_t keys)
 /* Downloads a query, and the keys and values that it is the first to see. */
 static outcome load_row(const head_sample *self, int64_t row, float *query)
 {
-    const far_attention *a = &self->work->attention;
+    const far_attention *a = self->attention;
     const int64_t keys = a->k.shape[FAR_TOKENS];
     TRY(survey_seen_keys(self->attended, self->head, row, self->seen));
     for (int64_t first = 0, end = 0; first < keys; first = end + PAGE_KEYS) {
@@ -97,7 +101,7 @@ static reference_row attend_as_cache(reference_stage stage, int64_t row)
 
 static outcome check_rows(const head_sample *self, double *worst)
 {
-    const far_attention *a = &self->work->attention;
+    const far_attention *a = self->attention;
     float query[FAR_MAX_DIM], got[FAR_MAX_DIM];
     const reference_rope rope = rope_of(a);
     const int64_t samples = smaller(SAMPLED_ROWS, a->q.shape[FAR_TOKENS]);
@@ -117,7 +121,7 @@ static outcome check_rows(const head_sample *self, double *worst)
  * so the other keys are held to their sum, which is 1 for each query. */
 static outcome check_scores(const head_sample *self, double *worst)
 {
-    const far_attention *a = &self->work->attention;
+    const far_attention *a = self->attention;
     const int64_t queries = a->q.shape[FAR_TOKENS], keys = a->k.shape[FAR_TOKENS];
     const int64_t first_row = queries - smaller(queries, 1 + SCORED_PAIRS / a->window.value);
     float query[FAR_MAX_DIM];
@@ -146,7 +150,7 @@ static outcome check_allocated_head(const head_sample *self, double *worst)
 
 static outcome check_head(head_sample self, double *worst)
 {
-    const far_attention *a = &self.work->attention;
+    const far_attention *a = self.attention;
     const int64_t keys = a->k.shape[FAR_TOKENS];
     self.keys = allocate(keys * a->k.shape[FAR_DIM], sizeof(float));
     self.values = allocate(keys * a->v.shape[FAR_DIM], sizeof(float));
@@ -167,18 +171,22 @@ static outcome check_head(head_sample self, double *worst)
     return result;
 }
 
-outcome sampled_error(const job *work, const survey *attended, const runner *on, double *worst)
+outcome sampled_error(const job *work, const piece *part, const survey *attended, const runner *on, double *worst)
 {
-    const int64_t samples = smaller(SAMPLED_HEADS, attended->heads);
-    *worst = 0;
-    for (int64_t i = 0; i < samples; i++)
-        TRY(check_head((head_sample){work, attended, on->context, spread(i, samples, attended->heads)}, worst));
+    if (part->index >= SAMPLED_END && part->index < part->count - SAMPLED_END)
+        return DONE;
+    const int64_t samples = larger(smaller(SAMPLED_HEADS, attended->heads), part->count);
+    head_sample head = {work, &part->attention, attended, on->context};
+    for (int64_t i = part->index; i < samples && attended->heads > 0; i += part->count) {
+        head.head = spread(i, samples, attended->heads);
+        TRY(check_head(head, worst));
+    }
     return DONE;
 }
 
 static outcome check_rotated_row(const head_sample *self, int64_t row, double *worst)
 {
-    const far_attention *a = &self->work->attention;
+    const far_attention *a = self->attention;
     float unrotated[FAR_MAX_DIM], got[FAR_MAX_DIM];
     TRY(download(self, &a->q, row, 1, unrotated));
     TRY(download(self, &a->out, row, 1, got));
@@ -195,7 +203,7 @@ outcome sampled_rotation_error(const job *work, const runner *on, double *worst)
     const int64_t *shape = work->attention.q.shape;
     *worst = 0;
     for (int64_t i = 0; i < SAMPLED_HEADS; i++) {
-        const head_sample head = {work, NULL, on->context,
+        const head_sample head = {work, &work->attention, NULL, on->context,
                                   spread(i, SAMPLED_HEADS, shape[FAR_BATCH] * shape[FAR_HEADS])};
         for (int64_t row = 0; row < SAMPLED_ROWS; row++)
             TRY(check_rotated_row(&head, spread(row, SAMPLED_ROWS, shape[FAR_TOKENS]), worst));

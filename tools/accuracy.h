@@ -2,14 +2,14 @@
 #ifndef ACCURACY_H
 #define ACCURACY_H
 
-#include "job.h"
-#include "survey.h"
+#include "pieces.h"
 
-/* The worst error among sampled rows and key scores, the first and last row of the output included. Only what
- * those rows attend to leaves the device. */
-outcome sampled_error(const job *work, const survey *attended, const runner *on, double *worst);
+/* Raises `worst` to the error of a piece's sampled rows and key scores, the first and last row included. The pieces
+ * share the sampled heads, and the first and last few have at least one each. Only what those rows attend to leaves the
+ * device. */
+outcome sampled_error(const job *work, const piece *part, const survey *attended, const runner *on, double *worst);
 
-/* The same for a job that only rotates. */
+/* The worst error of a job that only rotates. */
 outcome sampled_rotation_error(const job *work, const runner *on, double *worst);
 
 #endif

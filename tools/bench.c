@@ -1,8 +1,10 @@
 #include "attention_options.h"
 #include "catalogue.h"
 #include "commands.h"
+#include "integers.h"
 #include "random_inputs.h"
 #include "rerope_options.h"
+#include "storage_options.h"
 
 #include <getopt.h>
 #include <inttypes.h>
@@ -10,12 +12,16 @@
 enum {
     TOUR_MS = 60 * 1000, /* for the whole catalogue, when no workload is named */
     TOUR_SHARES = 8,     /* a workload may take an eighth of the time that is left, so the last ones get their turn */
+    RAGGED_RANGE = 4,    /* the longest sequence of --ragged over the shortest */
 };
 
 typedef struct bench {
     bool list, json, launches;
     far_type type;
     far_optional_int seed;
+    kv_format format;
+    bool ragged, batch_invariant;
+    bool changes_call; /* by any of these three */
     bool is_custom;
     workload custom;
     far_rerope rerope;
@@ -38,6 +44,14 @@ static const option_spec bench_options[] = {
     {"dtype", "f32|f16|bf16", parse_type, offsetof(bench, type), "in place of the workload's type (f16 for your own)"},
     {"seed", "N", parse_seed, offsetof(bench, seed), "in place of the workload's seed (0 for your own)"},
     {"launches", NULL, parse_flag, offsetof(bench, launches), "also print the median time of each kernel launch"},
+    {0},
+};
+
+static const option_spec call_options[] = {
+    {"v-in-k", NULL, parse_flag, offsetof(bench, format.v_in_k), "V is the start of each key, as in latent attention"},
+    {"ragged", NULL, parse_flag, offsetof(bench, ragged), "seeded lengths, from a quarter of the keys to all of them"},
+    {"batch-invariant", NULL, parse_flag, offsetof(bench, batch_invariant),
+     "a sequence's bits do not depend on the others"},
     {0},
 };
 
@@ -70,6 +84,45 @@ static bool paths_clash(const bench *self, const workload *entry)
     return forced != FAR_PATH_AUTO && entry->path != FAR_PATH_AUTO && forced != entry->path;
 }
 
+static workload with_choices(const bench *self, workload entry)
+{
+    const kv_format *chosen = &self->format;
+    if (self->type != FAR_NO_TYPE)
+        entry.type = self->type;
+    if (self->seed.set)
+        entry.seed = (cl_uint)self->seed.value;
+    if (chosen->type != FAR_NO_TYPE)
+        entry.format.type = chosen->type;
+    if (chosen->page_size)
+        entry.format.page_size = chosen->page_size;
+    if (chosen->layout != DEFAULT_PAGES)
+        entry.format.layout = chosen->layout;
+    if (self->ragged && !entry.lengths.shortest && !entry.lengths.parts)
+        entry.lengths.shortest = larger(1, entry.shape.keys / RAGGED_RANGE);
+    entry.format.v_in_k |= chosen->v_in_k;
+    entry.options.batch_invariant = self->batch_invariant;
+    return entry;
+}
+
+static bool takes_choices(const bench *self, const workload *entry)
+{
+    return !self->changes_call || entry->method == ONE_CALL || (entry->method == PAGE_WRITE && !self->batch_invariant);
+}
+
+static outcome check_choices(const bench *self, const workload *requested)
+{
+    const workload entry = with_choices(self, *requested);
+    const workload_shape *shape = &entry.shape;
+    if (!takes_choices(self, &entry))
+        return REFUSE("%s is not one attention call, so the options for its K, V and batch do not apply", entry.name);
+    if ((entry.format.page_size || self->ragged) &&
+        (shape->batch > FAR_MAX_SEQUENCES || larger(shape->queries, shape->keys) > FAR_MAX_TOKENS))
+        return REFUSE("--page-size and --ragged allow a --batch of up to %" PRId64 ", and up to %" PRId64
+                      " --queries and --keys",
+                      FAR_MAX_SEQUENCES, FAR_MAX_TOKENS);
+    return storage_options_agree(&entry.format, shape->dim, shape->v_dim ? shape->v_dim : shape->dim);
+}
+
 static outcome check_request(const bench *self)
 {
     if (self->is_custom && *self->names)
@@ -80,7 +133,10 @@ static outcome check_request(const bench *self)
             return REFUSE("unknown workload '%s'; `farattn bench --list` shows them", *name);
         if (paths_clash(self, entry))
             return REFUSE("%s runs on the %s path, which --path rules out", *name, far_path_name(entry->path));
+        TRY(check_choices(self, entry));
     }
+    if (!*self->names)
+        TRY(check_choices(self, &self->custom));
     const workload_shape *shape = &self->custom.shape;
     if (self->custom.structured &&
         (shape->dim % STRUCTURED_DIM_STEP || shape->dim > FAR_MAX_DIM || shape->heads % shape->kv_heads))
@@ -88,15 +144,6 @@ static outcome check_request(const bench *self)
                       STRUCTURED_DIM_STEP, FAR_MAX_DIM);
     TRY(attention_options_agree(&self->custom.options));
     return sparse_options_agree(&self->sparse, &self->custom.options);
-}
-
-static workload with_choices(const bench *self, workload entry)
-{
-    if (self->type != FAR_NO_TYPE)
-        entry.type = self->type;
-    if (self->seed.set)
-        entry.seed = (cl_uint)self->seed.value;
-    return entry;
 }
 
 static bool fits_memory(const workload *entry, const runner *on)
@@ -134,12 +181,19 @@ static outcome run_requested(bench *self, const workload *requested)
     return fits_memory(&entry, &self->on) ? measure_and_print(self, &entry) : DONE;
 }
 
+static bool suits_tour(const bench *self, const workload *entry)
+{
+    const bool has_path = entry->path == FAR_PATH_AUTO || self->on.device.has_path[entry->path];
+    const bool has_layout = entry->format.layout != VLLM_PAGES || fits_vllm_pages(&entry->format);
+    return has_path && has_layout && !paths_clash(self, entry) && takes_choices(self, entry);
+}
+
 static outcome tour_catalogue(bench *self)
 {
     const double deadline = wall_clock_ms() + TOUR_MS;
     for (const workload *listed = catalogue; listed->name; listed++) {
         const workload entry = with_choices(self, *listed);
-        if (paths_clash(self, &entry) || !fits_memory(&entry, &self->on))
+        if (!suits_tour(self, &entry) || !fits_memory(&entry, &self->on))
             continue;
         double ms = 0;
         TRY(workload_estimate(&entry, &self->on, &ms));
@@ -153,7 +207,7 @@ static outcome tour_catalogue(bench *self)
 
 static outcome run_workloads(bench *self)
 {
-    const far_tensor q = workload_describe(&self->custom).attention.q;
+    const far_tensor q = workload_attention(&self->custom).q;
     TRY(sparse_settings_load(&self->sparse, &q, &self->custom.options));
     TRY(runner_open(&self->on));
     if (!self->json)
@@ -172,6 +226,8 @@ static outcome bench_main(int argc, char **argv)
     bench self = {.custom = {"custom", {.batch = 1, .heads = 32, .dim = 128}, FAR_F16, .files = &self.sparse}};
     const option_group groups[] = {
         {"Options", bench_options, &self},
+        {"How K and V are stored, in any workload", storage_options, &self.format, &self.changes_call},
+        {"The call, in any workload", call_options, &self, &self.changes_call},
         {"Your own shape", shape_options, &self.custom, &self.is_custom},
         {"Its pattern", attention_options, &self.custom.options, &self.is_custom},
         {"Its ReRoPE", rerope_options, &self.rerope, &self.is_custom},
@@ -204,6 +260,7 @@ const command bench_command = {
     .usage = "bench [WORKLOAD...] [OPTION...]",
     .examples = "  farattn bench                                 what fits the device in about a minute\n"
                 "  farattn bench causal-16k --dtype bf16 --json\n"
+                "  farattn bench decode-b32 --kv-type q8_0 --page-size 32 --ragged\n"
                 "  farattn bench --heads 16 --kv-heads 4 --keys 8192 --dim 64 --causal\n"
                 "  farattn bench --keys 32768 --structured --vertical-slash 500,700 --launches\n",
     .takes_operands = true,

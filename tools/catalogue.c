@@ -25,6 +25,10 @@ static const far_sparse llama_layer = {llama_heads, COUNT_OF(llama_heads)};
 static const far_sparse best_blocks = {&(const far_pattern){FAR_BLOCK_SPARSE, .blocks = 100}, 1};
 static const far_rerope rerope_2k = {.window = 2048};
 
+/* Two fresh prompts, a chunk on a cached prefix, and decodes. */
+static const batch_part serving_step[] = {{2, 8192, 8192}, {1, 512, 16384 + 512}, {32, 1, 8192}};
+static const far_sparse llama_prompts = {llama_heads, COUNT_OF(llama_heads), .prompts = 2};
+
 /* A sparse workload's seed gives a share near the one at which MInference was timed; compare.py lists those. */
 const workload catalogue[] = {
     /*                   batch heads kv  queries  keys    dim */
@@ -43,12 +47,23 @@ const workload catalogue[] = {
     {"decode-8k",        {1,   32,   8,  1,       8192,   128}, FAR_F16},
     {"decode-128k",      {1,   32,   8,  1,       131072, 128}, FAR_F16},
     {"decode-b32",       {32,  32,   8,  1,       8192,   128}, FAR_F16},
+    {"decode-paged",     {32,  32,   8,  1,       8192,   128}, FAR_F16,  .format.page_size = 16},
+    {"decode-ragged",    {64,  32,   8,  1,       65536,  128}, FAR_F16,  .format.page_size = 16, .lengths.shortest = 64},
+    {"decode-fp8",       {1,   32,   8,  1,       131072, 128}, FAR_F16,  .format.type = FAR_E4M3},
+    {"decode-q8",        {1,   32,   8,  1,       131072, 128}, FAR_F16,  .format.type = FAR_Q8_0},
+    {"decode-q4",        {1,   32,   8,  1,       131072, 128}, FAR_F16,  .format.type = FAR_Q4_0},
+    {"decode-latent",    {32,  16,   1,  1,       8192,   576, 512}, FAR_F16, .format.v_in_k = true},
     {"rerope-decode-128k", {1, 32,   8,  1,       131072, 128}, FAR_F16,  {.rerope = &rerope_2k}},
+    {"paged-16k",        {1,   32,   32, 16384,   16384,  128}, FAR_F16,  {.causal = true}, .format.page_size = 16},
+    {"ragged-16k",       {4,   32,   32, 16384,   16384,  128}, FAR_F16,  {.causal = true}, .lengths.shortest = 4096},
+    {"mixed-batch",      {35,  32,   8,  8192,    16896,  128}, FAR_F16,  {.sparse = &llama_prompts}, .format.page_size = 16, .lengths.parts = serving_step, .structured = true},
+    {"write-16k",        {1,   32,   8,  1,       16384,  128}, FAR_F16,  .method = PAGE_WRITE, .format.page_size = 16},
     {"cache-step-4k",    {1,   32,   8,  1,       5000,   128}, FAR_F16,  {.sinks = 128, .window = FAR_SET(3968)}, CACHE_STEP},
     {"cache-prefill-16k", {1,  32,   8,  16384,   16384,  128}, FAR_F16,  {.sinks = 128, .window = FAR_SET(3968)}, CACHE_STEP},
     {"cpu-f32",          {1,   8,    8,  4096,    4096,   128}, FAR_F32,  {.causal = true}},
     {"cpu-f16",          {1,   8,    8,  4096,    4096,   128}, FAR_F16,  {.causal = true}},
     {"cpu-bf16",         {1,   8,    8,  4096,    4096,   128}, FAR_BF16, {.causal = true}},
+    {"cpu-decode",       {1,   32,   8,  1,       16384,  128}, FAR_F16,  .against_read = true},
     {"vs-local",         {1,   32,   32, 131072,  131072, 128}, FAR_F16,  {.sparse = &given_lines}, .lines = {1000, 6096}},
     {"vs-clustered",     {1,   32,   32, 131072,  131072, 128}, FAR_F16,  {.sparse = &given_lines}, .lines = {1000, 6096, .clustered = true}},
     {"vs-light",         {1,   32,   32, 131072,  131072, 128}, FAR_F16,  {.sparse = &given_lines}, .lines = {100, 800, .clustered = true}},
@@ -74,6 +89,8 @@ static void print_pattern(const workload *entry)
     const line_recipe *lines = &entry->lines;
     if (entry->method == ROTATION)
         fputs("rotation alone", stdout);
+    else if (entry->method == PAGE_WRITE)
+        fputs("writing alone", stdout);
     else if (entry->options.sparse && entry->options.sparse->pattern_count > 1)
         fputs("a pattern for each head", stdout);
     else
@@ -91,6 +108,21 @@ static void print_pattern(const workload *entry)
         printf(", on the %s path", far_path_name(entry->path));
 }
 
+static void print_storage(const workload *entry)
+{
+    const kv_format *format = &entry->format;
+    if (entry->lengths.parts)
+        printf(", prompts, a chunk and decodes");
+    if (entry->lengths.shortest)
+        printf(", uneven lengths from %" PRId64, entry->lengths.shortest);
+    if (format->type != FAR_NO_TYPE)
+        printf(", K and V in %s", far_type_name(format->type));
+    if (format->v_in_k)
+        printf(", V is the first %" PRId64 " of K", entry->shape.v_dim);
+    if (format->page_size)
+        printf(", pages of %" PRId64, format->page_size);
+}
+
 void catalogue_print(void)
 {
     printf("%-20s%-5s%6s%7s%10s%9s%9s%5s  %s\n", "workload", "type", "batch", "heads", "kv heads", "queries", "keys",
@@ -100,6 +132,7 @@ void catalogue_print(void)
         printf("%-20s%-5s%6" PRId64 "%7" PRId64 "%10" PRId64 "%9" PRId64 "%9" PRId64 "%5" PRId64 "  ", entry->name,
                far_type_name(entry->type), s->batch, s->heads, s->kv_heads, s->queries, s->keys, s->dim);
         print_pattern(entry);
+        print_storage(entry);
         putchar('\n');
     }
 }

@@ -11,6 +11,7 @@ examples:
   tools/compare.py --peers-module peers.py causal-16k full-16k --peer cudnn
   tools/compare.py --torch-python venv-a/bin/python --torch-python venv-b/bin/python cpu-f32
   tools/compare.py --peers-module peers.py causal-16k rerope-16k
+  tools/compare.py --peers-module peers.py decode-b32 decode-paged decode-q8 --peer cudnn
   tools/compare.py vs-local patterns-128k --seed 1
 """
 
@@ -58,8 +59,20 @@ MINFERENCE_ON_H100 = {
 }
 SHARE_TOLERANCE = 0.1
 
+# These are held against the peers of another workload, whose K and V are in 16 bits and without pages.
+BORROWED_PEERS = {
+    "decode-paged": "decode-b32",
+    "decode-fp8": "decode-128k",
+    "decode-q8": "decode-128k",
+    "decode-q4": "decode-128k",
+    "paged-16k": "causal-16k",
+    "mma-16k": "causal-16k",
+}
+
+AGAINST_READ = "cpu-decode"  # needs no peer: `farattn bench` measures its yardstick
+
 # For a workload that adds something to a plainer one of ours, the quotient of their times is what the addition costs.
-PLAIN_COUNTERPARTS = {"rerope-16k": "causal-16k", "rerope-decode-128k": "decode-128k"}
+PLAIN_COUNTERPARTS = {"rerope-16k": "causal-16k", "rerope-decode-128k": "decode-128k", **BORROWED_PEERS}
 
 
 def output_of(*command: str | Path) -> str:
@@ -86,6 +99,9 @@ class CudaPeers:
             torch_type = getattr(self.torch, TORCH_TYPES[dtype])
             vars(self.module)["normal"] = functools.partial(self.torch.randn, device="cuda", dtype=torch_type)
 
+    def knows(self, workload: str) -> bool:
+        return BORROWED_PEERS.get(workload, workload) in self.module.WORKLOADS
+
     def time(self, workload: str) -> Timings:
         yield from self.time_calls(workload)
         # Only now have the calls let go of their tensors, whose memory farattn needs next.
@@ -93,7 +109,7 @@ class CudaPeers:
         self.torch.cuda.empty_cache()
 
     def time_calls(self, workload: str) -> Timings:
-        for peer, call in self.module.WORKLOADS[workload]():
+        for peer, call in self.module.WORKLOADS[BORROWED_PEERS.get(workload, workload)]():
             if not self.wanted or peer in self.wanted:
                 yield peer, self.module.median_ms(call)
 
@@ -158,14 +174,20 @@ def print_quoted(workload: str, ours: Result, where: str) -> None:
 def compare(options: argparse.Namespace, workload: str, time_peers: Callable[[str], Timings]) -> float:
     """Returns our median time."""
     ours: list[float] = []
+    shares: list[float] = []
     theirs: dict[str, list[float]] = defaultdict(list)
     for number in range(1, options.rounds + 1):
         result = time_ours(options, workload)
         ours.append(result.ms)
+        shares.append(result.share)
         for peer, peer_ms in time_peers(workload):
             theirs[peer].append(peer_ms)
             print_row(workload, str(number), peer, result.ms, peer_ms)
     where = f"{result.path} on {result.device}"
+    if workload in BORROWED_PEERS:
+        where += f"; the peers run {BORROWED_PEERS[workload]}"
+    if workload == AGAINST_READ:
+        where += f", {statistics.median(shares):.0%} of a streaming read's bandwidth"
     if workload in MINFERENCE_ON_H100:
         print_quoted(workload, result._replace(ms=statistics.median(ours)), where)
     elif not theirs:
@@ -210,14 +232,15 @@ def main() -> None:
     cuda = CudaPeers(options.peers_module, options.dtype, options.peer) if options.peers_module else None
 
     def has_peer(name: str) -> bool:
-        return bool(options.torch_python) if is_cpu(name) else cuda is not None and name in cuda.module.WORKLOADS
+        return bool(options.torch_python) if is_cpu(name) else cuda is not None and cuda.knows(name)
 
     def time_peers(name: str) -> Timings:
         if not has_peer(name):
             return iter(())
         return cuda.time(name) if cuda and not is_cpu(name) else cpu.time(name, listings[name], options.dtype)
 
-    comparable = [name for name in listings if has_peer(name) or name in MINFERENCE_ON_H100.keys() | PLAIN_COUNTERPARTS]
+    need_no_peer = {AGAINST_READ, *MINFERENCE_ON_H100, *PLAIN_COUNTERPARTS, *PLAIN_COUNTERPARTS.values()}
+    comparable = [name for name in listings if has_peer(name) or name in need_no_peer]
     if unknown := [name for name in options.workloads if name not in comparable]:
         sys.exit(f"compare.py: cannot compare {', '.join(unknown)}; these options allow {', '.join(comparable)}")
 

@@ -1,8 +1,11 @@
 #include "job.h"
 
+#include "pieces.h"
+#include "streaming_read.h"
+
 #include <math.h>
 
-enum { JOB_TENSORS = 16 };
+enum { JOB_TENSORS = 25 };
 
 typedef struct tensor_list {
     far_tensor *items[JOB_TENSORS];
@@ -13,8 +16,17 @@ static tensor_list tensors_of(job *self)
     far_attention *a = &self->attention;
     far_state *s = self->states;
     far_sparse *p = &self->sparse;
-    return (tensor_list){{&a->q, &a->k, &a->v, &a->out, &a->lse, &self->scores, &s[0].m, &s[0].l, &s[0].o, &s[1].m,
-                          &s[1].l, &s[1].o, &p->lines.columns, &p->lines.offsets, &p->block_list, &p->block_mask}};
+    storage *kv = &self->kv;
+    far_sequences *lists = &self->lists;
+    /* clang-format off */
+    return (tensor_list){{
+        &a->q, &a->out, &a->lse, &self->scores,
+        &kv->given.k, &kv->given.v, &kv->converted.k, &kv->converted.v, &kv->pages.k, &kv->pages.v,
+        &kv->slots, &kv->page_table, &lists->q_starts, &lists->k_starts, &lists->k_lengths,
+        &s[0].m, &s[0].l, &s[0].o, &s[1].m, &s[1].l, &s[1].o,
+        &p->lines.columns, &p->lines.offsets, &p->block_list, &p->block_mask,
+    }};
+    /* clang-format on */
 }
 
 static far_tensor per_query_head(const far_attention *a, far_type type, int64_t tokens, int64_t dim)
@@ -22,40 +34,47 @@ static far_tensor per_query_head(const far_attention *a, far_type type, int64_t 
     return (far_tensor){.type = type, .shape = {a->q.shape[FAR_BATCH], a->q.shape[FAR_HEADS], tokens, dim}};
 }
 
-size_t packed_bytes(const far_tensor *tensor)
+static void describe_results(job *self, bool with_lse)
 {
-    return (size_t)far_tensor_elements(tensor) * far_type_size(tensor->type);
+    far_attention *a = &self->attention;
+    const int64_t queries = a->q.shape[FAR_TOKENS], v_dim = a->v.shape[FAR_DIM];
+    const far_tensor per_row = per_query_head(a, FAR_F32, queries, 1);
+    const far_state state = {.m = per_row, .l = per_row, .o = per_query_head(a, FAR_F32, queries, v_dim)};
+
+    a->out = per_query_head(a, a->q.type, queries, v_dim);
+    if (with_lse)
+        a->lse = per_row;
+    if (self->method == WITH_SCORES || self->method == MERGED_STAGES)
+        self->states[0] = state;
+    if (self->method == MERGED_STAGES)
+        self->states[1] = state;
+    if (self->method == WITH_SCORES)
+        self->scores = per_query_head(a, FAR_F32, a->k.shape[FAR_TOKENS], 1);
 }
 
-job job_describe(job_method method, const far_attention *attention, bool with_lse)
+job job_describe(const job_recipe *recipe, const far_attention *attention)
 {
-    const int64_t queries = attention->q.shape[FAR_TOKENS], v_dim = attention->v.shape[FAR_DIM];
-    const far_tensor per_row = per_query_head(attention, FAR_F32, queries, 1);
-    const far_state state = {.m = per_row, .l = per_row, .o = per_query_head(attention, FAR_F32, queries, v_dim)};
-
-    job self = {.method = method, .attention = *attention};
-    self.attention.out = per_query_head(attention, attention->q.type, queries, v_dim);
+    const int64_t *q = attention->q.shape;
+    job self = {recipe->method, *attention};
+    self.sequences = (batch){q[FAR_BATCH], q[FAR_TOKENS], attention->k.shape[FAR_TOKENS], recipe->lengths};
+    batch_pack(&self.sequences, &self.attention);
+    self.lists = batch_describe_lists(&self.sequences, recipe->format.page_size > 0);
+    self.kv = storage_describe(&recipe->format, &self.sequences, &self.attention);
+    describe_results(&self, recipe->with_lse);
     if (attention->sparse)
         self.sparse = *attention->sparse;
-    if (with_lse)
-        self.attention.lse = per_row;
-    if (method == WITH_SCORES || method == MERGED_STAGES)
-        self.states[0] = state;
-    if (method == MERGED_STAGES)
-        self.states[1] = state;
-    if (method == WITH_SCORES)
-        self.scores = per_query_head(attention, FAR_F32, attention->k.shape[FAR_TOKENS], 1);
+    self.sparse.after_prefix = job_has_sequences(&self) && !self.sparse.prompts;
     return self;
 }
+
+bool job_has_sequences(const job *self) { return !batch_is_even(&self->sequences) || self->kv.format.page_size; }
 
 job_size job_measure_size(job described)
 {
     const tensor_list tensors = tensors_of(&described);
     job_size size = {0};
     for (int i = 0; i < JOB_TENSORS; i++) {
-        double bytes = (double)far_type_size(tensors.items[i]->type);
-        for (int axis = 0; axis < FAR_AXES; axis++)
-            bytes *= (double)tensors.items[i]->shape[axis];
+        const double bytes = stored_bytes(tensors.items[i]);
         size.bytes += bytes;
         size.largest_buffer = fmax(size.largest_buffer, bytes);
     }
@@ -81,6 +100,9 @@ outcome job_allocate(job *self, const runner *on)
         if (described.type != FAR_NO_TYPE)
             TRY(from_library(far_tensor_alloc(on->context, described.type, described.shape, tensors.items[i])));
     }
+    const kv_pair plain = storage_plain(&self->kv);
+    self->attention.k = plain.k;
+    self->attention.v = plain.v;
     return self->method == CACHE_STEP ? create_cache(self, on->context) : DONE;
 }
 
@@ -90,6 +112,13 @@ void job_free(job *self)
     for (int i = 0; i < JOB_TENSORS; i++)
         far_tensor_free(tensors.items[i]);
     far_stream_cache_destroy(&self->cache);
+}
+
+outcome job_store(const job *self, const runner *on)
+{
+    if (job_has_sequences(self))
+        TRY(batch_upload_lists(&self->sequences, on->context, &self->lists));
+    return storage_fill(&self->kv, &self->sequences, on);
 }
 
 static int64_t earlier_keys(const far_attention *a) { return a->k.shape[FAR_TOKENS] - a->q.shape[FAR_TOKENS]; }
@@ -149,6 +178,37 @@ static outcome enqueue_rotation(job *self, far_context *context)
     return from_library(far_rotate(context, &rotation, &(far_call){.report = &self->report}));
 }
 
+typedef struct attend_call {
+    far_context *context;
+    far_call call;
+} attend_call;
+
+static outcome attend_piece(const piece *part, void *user)
+{
+    const attend_call *with = user;
+    return from_library(far_attend(with->context, &part->attention, &with->call));
+}
+
+outcome job_attend(job *self, far_context *context)
+{
+    const far_call call = {.report = &self->report};
+    if (runs_in_pieces(self))
+        return visit_pieces(self, attend_piece, &(attend_call){context, call});
+
+    far_attention a = self->attention;
+    far_sequences lists = self->lists;
+    if (job_has_sequences(self))
+        a.sequences = &lists;
+    if (self->kv.format.page_size) {
+        const kv_pair pools = storage_paged(&self->kv);
+        a.k = pools.k;
+        a.v = pools.v;
+        lists.page_table = self->kv.page_table;
+        lists.vllm_layout = self->kv.format.layout == VLLM_PAGES;
+    }
+    return from_library(far_attend(context, &a, &call));
+}
+
 outcome job_enqueue(job *self, runner *on)
 {
     const far_attention *a = &self->attention;
@@ -158,7 +218,11 @@ outcome job_enqueue(job *self, runner *on)
     case ROTATION:
         return enqueue_rotation(self, on->context);
     case BUFFER_COPY:
-        return runner_copy(on, a->out.buffer, a->q.buffer, packed_bytes(&a->q));
+        return runner_copy(on, a->out.buffer, a->q.buffer, (size_t)fmin(stored_bytes(&a->q), stored_bytes(&a->out)));
+    case PAGE_WRITE:
+        return storage_write_pages(&self->kv, on->context, &(far_call){.report = &self->report});
+    case BUFFER_READ:
+        return streaming_read(on, &self->kv.given);
     case WITH_SCORES:
         return enqueue_with_scores(self, on->context);
     case MERGED_STAGES:
@@ -166,5 +230,5 @@ outcome job_enqueue(job *self, runner *on)
     case ONE_CALL:
         break;
     }
-    return from_library(far_attend(on->context, a, &(far_call){.report = &self->report}));
+    return job_attend(self, on->context);
 }

@@ -2,7 +2,7 @@
 #ifndef JOB_H
 #define JOB_H
 
-#include "runner.h"
+#include "storage.h"
 
 #include <farattn/rope.h>
 #include <farattn/sparse.h>
@@ -16,13 +16,18 @@ typedef enum job_method {
     CACHE_STEP,    /* one step of a streaming cache that has stored the keys before the queries */
     ROTATION,      /* far_rotate() from Q to the output; there are no keys */
     BUFFER_COPY,   /* OpenCL's own copy from Q to the output, which is the yardstick of a rotation */
+    PAGE_WRITE,    /* far_write_kv() of all the keys into their pages */
+    BUFFER_READ,   /* a kernel that only reads the given K and V, which is the yardstick of a decode */
 } job_method;
 
 /* Tensors are described first, by type and shape, so that a job can be sized before it is allocated. */
 typedef struct job {
     job_method method;
-    far_attention attention;
-    far_sparse sparse; /* a copy of the attention's, which points here once allocated */
+    far_attention attention; /* without sequences or pages; its K and V are views of the storage */
+    far_sparse sparse;       /* a copy of the attention's, which points here once allocated */
+    batch sequences;
+    far_sequences lists;
+    storage kv;
     far_state states[2];
     far_tensor scores;
     far_stream_cache *cache;
@@ -33,10 +38,18 @@ typedef struct job_size {
     double bytes, largest_buffer;
 } job_size;
 
-size_t packed_bytes(const far_tensor *tensor);
+typedef struct job_recipe {
+    job_method method;
+    kv_format format;
+    batch_lengths lengths;
+    bool with_lse;
+} job_recipe;
 
-/* Describes the output, of Q's type, and whatever else the method needs beside the attention's Q, K and V. */
-job job_describe(job_method method, const far_attention *attention, bool with_lse);
+/* Describes the output, of Q's type, and whatever else the recipe needs beside the attention's Q, K and V, whose shapes
+ * are those of a padded batch. */
+job job_describe(const job_recipe *recipe, const far_attention *attention);
+
+bool job_has_sequences(const job *self);
 
 job_size job_measure_size(job described);
 
@@ -44,9 +57,15 @@ job_size job_measure_size(job described);
 outcome job_allocate(job *self, const runner *on);
 void job_free(job *self);
 
+/* Once the given K and V are there, stores them as the recipe says. */
+outcome job_store(const job *self, const runner *on);
+
 /* Undoes what earlier runs have changed, so that the next does the same work. It is no part of a run's time. */
 outcome job_rewind(job *self);
 
 outcome job_enqueue(job *self, runner *on);
+
+/* The far_attend() of ONE_CALL, whatever the job's method. */
+outcome job_attend(job *self, far_context *context);
 
 #endif

@@ -17,7 +17,7 @@ static outcome narrow(npy_array *array)
     return DONE;
 }
 
-static outcome read_lists(list_file *self, int rank, const char *axes, const far_tensor *q, far_tensor *described)
+static outcome read_integers(list_file *self, int rank, const char *axes)
 {
     npy_array *array = &self->array;
     const bool may_be_mask = rank == FAR_AXES;
@@ -27,7 +27,13 @@ static outcome read_lists(list_file *self, int rank, const char *axes, const far
                       may_be_mask ? "bool, " : "");
     if (array->rank != rank)
         return REFUSE("%s: has %d axes, not the %d of %s", self->path, array->rank, rank, axes);
+    return DONE;
+}
 
+static outcome read_lists(list_file *self, int rank, const char *axes, const far_tensor *q, far_tensor *described)
+{
+    npy_array *array = &self->array;
+    TRY(read_integers(self, rank, axes));
     const int64_t *shape = array->shape, batch = q->shape[FAR_BATCH], heads = q->shape[FAR_HEADS];
     if (shape[FAR_BATCH] != batch || shape[FAR_HEADS] != heads)
         return REFUSE("%s: its batch and heads are %" PRId64 " and %" PRId64 ", but Q's are %" PRId64 " and %" PRId64,
@@ -45,6 +51,25 @@ outcome list_file_read_lines(list_file *self, const far_tensor *q, far_tensor *d
 outcome list_file_read_blocks(list_file *self, const far_tensor *q, far_tensor *described)
 {
     return self->path ? read_lists(self, FAR_AXES, "[batch, heads, query blocks, count]", q, described) : DONE;
+}
+
+outcome list_file_read_lengths(list_file *self, const far_tensor *k)
+{
+    npy_array *array = &self->array;
+    const int64_t batch = k->shape[FAR_BATCH], keys = k->shape[FAR_TOKENS];
+    if (!self->path)
+        return DONE;
+    TRY(read_integers(self, 1, "[batch]"));
+    if (array->shape[0] != batch)
+        return REFUSE("%s: has %" PRId64 " lengths, but K's batch is %" PRId64, self->path, array->shape[0], batch);
+    for (int64_t item = 0; item < batch; item++) {
+        const int64_t length =
+            array->type == NPY_INT64 ? ((const int64_t *)array->data)[item] : ((const int32_t *)array->data)[item];
+        if (length < 0 || length > keys)
+            return REFUSE("%s: the length of item %" PRId64 " is %" PRId64 ", not from 0 to K's %" PRId64 " tokens",
+                          self->path, item, length, keys);
+    }
+    return array->type == NPY_INT64 ? narrow(array) : DONE;
 }
 
 outcome list_file_upload(const list_file *self, far_context *context, const far_tensor *tensor)

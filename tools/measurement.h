@@ -6,18 +6,21 @@
 
 typedef struct measurement {
     const char *name, *device;
-    far_type type;
+    far_type type, kv_type;
     far_report report;
     double ms;
-    double share;      /* of the pairs that dense attention would attend; for a rotation, of a copy's bandwidth */
+    double share;      /* of a yardstick's bandwidth, or without one, of the pairs that dense attention attends */
     double tflops;     /* counting attended pairs only */
-    double gb_per_s;   /* of keys and values read; for a rotation, of all that is read and written */
+    double gb_per_s;   /* of keys and values read; for a rotation or a write, of all that is read and written */
     bool memory_bound; /* then GB/s is the figure that matters */
     double error, bound;
 } measurement;
 
 /* Runs the job, and leaves its results in its tensors. */
 outcome measure(const char *name, job *work, runner *on, job_timer *timer, measurement *result);
+
+/* For a decode that measure() has just timed: makes its share that of the bandwidth of a kernel that only reads. */
+outcome measure_against_read(const job *work, runner *on, job_timer *timer, measurement *result);
 
 /* Fails, with a message, if the error passes the bound, which holds for unit normal inputs. */
 outcome require_accuracy(const measurement *self);

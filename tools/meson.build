@@ -1,7 +1,8 @@
+tool_sources = ['random_inputs.cl', 'streaming_read.cl']
 tool_kernels = custom_target(
   output: 'tool_kernels.c',
-  command: [embed, '@OUTPUT@', 'tool_kernels', meson.current_source_dir(), 'random_inputs.cl'],
-  depend_files: 'random_inputs.cl',
+  command: [embed, '@OUTPUT@', 'tool_kernels', meson.current_source_dir(), tool_sources],
+  depend_files: tool_sources,
 )
 
 libpng = dependency('libpng', version: '>= 1.6', static: true, include_type: 'system')
@@ -11,12 +12,14 @@ tool = executable(
   'farattn',
   'accuracy.c',
   'attention_options.c',
+  'batch.c',
   'bench.c',
   'catalogue.c',
   'choices.c',
   'demo.c',
   'devices.c',
   'job.c',
+  'kernels.c',
   'launch_log.c',
   'list_file.c',
   'main.c',
@@ -27,6 +30,7 @@ tool = executable(
   'output_file.c',
   'pattern_text.c',
   'picture.c',
+  'pieces.c',
   'random_inputs.c',
   'random_lines.c',
   'report.c',
@@ -37,6 +41,9 @@ tool = executable(
   'search_capture.c',
   'search_output.c',
   'sparse_options.c',
+  'storage.c',
+  'storage_options.c',
+  'streaming_read.c',
   'survey.c',
   'tensor_file.c',
   'timing.c',

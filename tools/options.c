@@ -2,7 +2,6 @@
 
 #include <assert.h>
 #include <errno.h>
-#include <farattn/tensor.h>
 #include <getopt.h>
 #include <inttypes.h>
 #include <math.h>
@@ -12,6 +11,7 @@
 
 enum {
     MAX_OPTIONS = 64,
+    MAX_TYPES = 16,
     FIRST_CODE = 256, /* past the characters that getopt_long() returns */
 };
 
@@ -23,7 +23,7 @@ static void print_help(const command *self, const option_group *groups)
         for (const option_spec *spec = group->options; spec->name; spec++) {
             char form[64];
             snprintf(form, sizeof form, "--%s %s", spec->name, spec->value ? spec->value : "");
-            printf("  %-29s%s\n", form, spec->help);
+            printf("  %-31s%s\n", form, spec->help);
         }
     }
     printf("\nExamples:\n%s", self->examples);
@@ -138,15 +138,21 @@ outcome parse_real(const char *name, const char *text, void *field)
     return DONE;
 }
 
-outcome parse_type(const char *name, const char *text, void *field)
+outcome parse_type_among(const char *name, const char *text, const far_type *types, int count, far_type *type)
 {
-    static const far_type types[] = {FAR_F32, FAR_F16, FAR_BF16};
-    const char *names[COUNT_OF(types)];
-    for (size_t i = 0; i < COUNT_OF(types); i++)
+    const char *names[MAX_TYPES];
+    assert(count <= MAX_TYPES);
+    for (int i = 0; i < count; i++)
         names[i] = far_type_name(types[i]);
 
     int choice = 0;
-    TRY(parse_choice(name, text, names, COUNT_OF(types), &choice));
-    *(far_type *)field = types[choice];
+    TRY(parse_choice(name, text, names, count, &choice));
+    *type = types[choice];
     return DONE;
+}
+
+outcome parse_type(const char *name, const char *text, void *field)
+{
+    static const far_type types[] = {FAR_F32, FAR_F16, FAR_BF16};
+    return parse_type_among(name, text, types, COUNT_OF(types), field);
 }

@@ -4,6 +4,8 @@
 
 #include "outcome.h"
 
+#include <farattn/tensor.h>
+
 /* Stores the value of the option `name` in `field`, or refuses it. */
 typedef outcome option_parser(const char *name, const char *text, void *field);
 
@@ -41,6 +43,8 @@ outcome parse_integer(const char *name, const char *text, int64_t least, int64_t
 
 /* Finds `text` among `count` choices, or refuses it with a list of them. */
 outcome parse_choice(const char *name, const char *text, const char *const *choices, int count, int *choice);
+
+outcome parse_type_among(const char *name, const char *text, const far_type *types, int count, far_type *type);
 
 option_parser parse_flag;     /* bool */
 option_parser parse_text;     /* const char *, not empty */

@@ -53,18 +53,20 @@ kernel void fill_normal(global uchar *tensor, ulong count, uint type, uint seed)
 /* A work-item rotates eight pairs of elements, half a row apart. Angles are fractions of a turn in units of 2^-64, so
  * whole turns overflow and drop out exactly; in f32 they would err by 0.04 rad at a million tokens. */
 kernel void fill_structured(global uchar *tensor, ulong count, uint type, uint seed, uint mean_seed,
-                            uint heads_per_mean, long first_position, uint tokens, uint dim,
-                            global const ulong *turns_per_token)
+                            uint heads_per_mean, long first_position, uint tokens, uint dim, ulong first_element,
+                            ulong head_stride, global const ulong *turns_per_token)
 {
     const ulong item = get_global_id(0), items_per_row = dim / 16;
     const ulong row = item / items_per_row, part = item % items_per_row;
+    if (row * dim >= count)
+        return;
     const ulong kv_head = row / tokens / heads_per_mean, position = first_position + row % tokens;
     const float16 x = normal_values(kv_head * items_per_row + part, mean_seed) + 0.5f * normal_values(item, seed);
 
     const ulong8 turns = position * vload8(part, turns_per_token);
     const float8 angle = convert_float8(convert_uint8(turns >> 40)) * (2 * M_PI_F * 0x1p-24f);
     const float8 cosine = cos(angle), sine = sin(angle);
-    const ulong first = row * dim + 8 * part;
-    store_values(tensor, count, type, first, x.lo * cosine - x.hi * sine);
-    store_values(tensor, count, type, first + dim / 2, x.hi * cosine + x.lo * sine);
+    const ulong start = first_element + row / tokens * head_stride + row % tokens * dim, end = start + dim;
+    store_values(tensor, end, type, start + 8 * part, x.lo * cosine - x.hi * sine);
+    store_values(tensor, end, type, start + 8 * part + dim / 2, x.hi * cosine + x.lo * sine);
 }

@@ -14,7 +14,7 @@ outcome fill_normal(runner *on, const far_tensor *tensor, cl_uint seed);
 
 /* Queries or keys with the locality and slashes of a real model's: a unit normal mean for each KV head, plus noise of
  * half that size, rotated by position as in Llama 3. The tensor's last token stands where that of `keys` does,
- * and its dim is a multiple of STRUCTURED_DIM_STEP. */
+ * and its dim is a multiple of STRUCTURED_DIM_STEP. It may be some of the tokens of one batch item. */
 outcome fill_structured(runner *on, const far_tensor *tensor, const far_tensor *keys, cl_uint mean_seed,
                         cl_uint noise_seed);
 

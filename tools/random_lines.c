@@ -1,5 +1,7 @@
 #include "random_lines.h"
 
+#include "random_numbers.h"
+
 #include <math.h>
 #include <stdlib.h>
 
@@ -14,13 +16,6 @@ typedef struct drawing {
     bool *chosen; /* [keys] */
 } drawing;
 
-/* In [0, 1), from Knuth's 64-bit congruential generator, whose high bits are good. */
-static double uniform(drawing *self)
-{
-    self->random_state = self->random_state * 6364136223846793005U + 1442695040888963407U;
-    return (double)(self->random_state >> 11) * 0x1p-53;
-}
-
 static void choose_run(drawing *self, int64_t first, int64_t length)
 {
     for (int64_t line = first; line < first + length && self->count < self->wanted; line++) {
@@ -33,7 +28,7 @@ static void draw_columns(drawing *self)
 {
     choose_run(self, 0, FIRST_COLUMNS);
     while (self->count < self->wanted)
-        choose_run(self, (int64_t)(uniform(self) * (double)self->keys), 1);
+        choose_run(self, (int64_t)(next_uniform(&self->random_state) * (double)self->keys), 1);
 }
 
 static void draw_band(drawing *self) { choose_run(self, 0, self->wanted); }
@@ -44,7 +39,7 @@ static void draw_clusters(drawing *self)
     const double range = (double)(self->keys - RUN_OF_OFFSETS) / (double)band;
     choose_run(self, 0, band);
     while (self->count < self->wanted)
-        choose_run(self, (int64_t)((double)band * pow(range, uniform(self))), RUN_OF_OFFSETS);
+        choose_run(self, (int64_t)((double)band * pow(range, next_uniform(&self->random_state))), RUN_OF_OFFSETS);
 }
 
 /* Moves the set into a list, which leaves it empty. */
@@ -85,11 +80,9 @@ far_lines random_lines_describe(const line_recipe *recipe, const far_attention *
     return (far_lines){describe_lists(attention, recipe->columns), describe_lists(attention, recipe->offsets)};
 }
 
-outcome random_lines_upload(const line_recipe *recipe, uint64_t seed, far_context *context,
-                            const far_attention *attention)
+outcome random_lines_upload(const line_recipe *recipe, uint64_t seed, far_context *context, const far_lines *lines,
+                            int64_t keys)
 {
-    const far_lines *lines = &attention->sparse->lines;
-    const int64_t keys = attention->k.shape[FAR_TOKENS];
     drawing self = {.random_state = seed, .keys = keys, .chosen = allocate(keys, sizeof(bool))};
     if (!self.chosen)
         return FAILED;

@@ -20,7 +20,7 @@ extern const far_sparse given_lines;
 far_lines random_lines_describe(const line_recipe *recipe, const far_attention *attention);
 
 /* Fills those lists, once allocated, each in ascending order. */
-outcome random_lines_upload(const line_recipe *recipe, uint64_t seed, far_context *context,
-                            const far_attention *attention);
+outcome random_lines_upload(const line_recipe *recipe, uint64_t seed, far_context *context, const far_lines *lines,
+                            int64_t keys);
 
 #endif

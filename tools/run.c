@@ -14,6 +14,7 @@ enum { OUT, LSE, PICTURE, OUTPUTS };
 
 typedef struct run {
     tensor_file inputs[INPUTS];
+    list_file lengths;
     const char *output_paths[OUTPUTS];
     far_type type;
     bool time, report;
@@ -25,13 +26,14 @@ typedef struct run {
     output_file outputs[OUTPUTS];
     runner on;
     job work;
-    survey attended;
 } run;
 
 static const option_spec run_options[] = {
     {"q", "FILE", parse_text, offsetof(run, inputs[Q].path), "queries [batch, heads, queries, dim]"},
     {"k", "FILE", parse_text, offsetof(run, inputs[K].path), "keys [batch, kv_heads, keys, dim]"},
     {"v", "FILE", parse_text, offsetof(run, inputs[V].path), "values [batch, kv_heads, keys, v_dim]"},
+    {"kv-lengths", "FILE", parse_text, offsetof(run, lengths.path),
+     "integers [batch]: each item's keys; the rest is padding"},
     {"out", "FILE", parse_text, offsetof(run, output_paths[OUT]), "result [batch, heads, queries, v_dim], in Q's type"},
     {"lse", "FILE", parse_text, offsetof(run, output_paths[LSE]), "log-sum-exp [batch, heads, queries], in float32"},
     {"dtype", "f32|f16|bf16", parse_type, offsetof(run, type), "convert the inputs first; bf16 comes back as float32"},
@@ -46,7 +48,7 @@ static outcome plan_outputs(run *self)
 {
     const sparse_settings *sparse = &self->sparse;
     const char *inputs[] = {self->inputs[Q].path, self->inputs[K].path, self->inputs[V].path, sparse->columns.path,
-                            sparse->offsets.path, sparse->blocks.path,  sparse->pattern_file};
+                            sparse->offsets.path, sparse->blocks.path,  sparse->pattern_file, self->lengths.path};
     for (int i = 0; i < OUTPUTS; i++) {
         const char *path = self->output_paths[i];
         if (!path)
@@ -62,6 +64,16 @@ static outcome plan_outputs(run *self)
     return DONE;
 }
 
+static outcome read_lengths(run *self)
+{
+    const far_attention *a = &self->attention;
+    const int64_t items = a->q.shape[FAR_BATCH];
+    if (self->lengths.path && (a->k.shape[FAR_BATCH] != items || a->v.shape[FAR_BATCH] != items))
+        return REFUSE("--kv-lengths needs one batch in Q, K and V, not %" PRId64 ", %" PRId64 " and %" PRId64, items,
+                      a->k.shape[FAR_BATCH], a->v.shape[FAR_BATCH]);
+    return list_file_read_lengths(&self->lengths, &a->k);
+}
+
 static outcome read_inputs(run *self)
 {
     far_attention *a = &self->attention;
@@ -69,8 +81,11 @@ static outcome read_inputs(run *self)
     for (int i = 0; i < INPUTS; i++)
         TRY(tensor_file_read(&self->inputs[i], self->type, described[i]));
     TRY(sparse_settings_load(&self->sparse, &a->q, a));
-    self->work = job_describe(ONE_CALL, a, self->output_paths[LSE] || self->report);
-    return DONE;
+    TRY(read_lengths(self));
+    const job_recipe recipe = {.lengths.given = self->lengths.array.data,
+                               .with_lse = self->output_paths[LSE] || self->report};
+    self->work = job_describe(&recipe, a);
+    return require_patterns_honoured(&self->work);
 }
 
 static outcome check_picture(const run *self)
@@ -82,19 +97,22 @@ static outcome check_picture(const run *self)
     if (self->picture_head.value >= heads)
         return REFUSE("--picture-head is %" PRId64 ", but the batch has %" PRId64 " heads, counted from 0",
                       self->picture_head.value, heads);
-    if (a->q.shape[FAR_TOKENS] == 0 || a->k.shape[FAR_TOKENS] == 0)
+    const int32_t *lengths = self->lengths.array.data;
+    const int64_t keys = lengths ? lengths[self->picture_head.value / a->q.shape[FAR_HEADS]] : a->k.shape[FAR_TOKENS];
+    if (a->q.shape[FAR_TOKENS] == 0 || keys == 0)
         return REFUSE("--picture has nothing to draw without queries or keys");
     return DONE;
 }
 
 static outcome upload_inputs(run *self)
 {
-    const far_attention *a = &self->work.attention;
-    const far_tensor *tensors[INPUTS] = {&a->q, &a->k, &a->v};
+    const job *work = &self->work;
+    const far_tensor *tensors[INPUTS] = {&work->attention.q, &work->kv.given.k, &work->kv.given.v};
     for (int i = 0; i < INPUTS; i++) {
         TRY(tensor_file_upload(&self->inputs[i], self->on.context, tensors[i]));
         npy_free(&self->inputs[i].array);
     }
+    TRY(job_store(work, &self->on));
     return sparse_settings_upload(&self->sparse, self->on.context, &self->work.sparse);
 }
 
@@ -115,23 +133,24 @@ static outcome write_output(run *self, int which, npy_type type, int rank, const
     return output_file_close(file);
 }
 
-static outcome write_picture(run *self)
+static outcome write_picture(const piece *part, const survey *attended, void *user)
 {
+    run *self = user;
     output_file *file = &self->outputs[PICTURE];
+    const int64_t head = self->picture_head.value - part->index * part->attention.q.shape[FAR_HEADS];
+    if (head < 0 || head >= attended->heads)
+        return DONE;
     TRY(output_file_open(file));
-    TRY(picture_write(file->stream, &self->attended, self->picture_head.value));
+    TRY(picture_write(file->stream, attended, head));
     return output_file_close(file);
 }
 
 /* Comes after the results are written, since the report overwrites them. */
 static outcome show_sparsity(run *self)
 {
-    const bool draws = self->output_paths[PICTURE];
-    if (draws || self->report)
-        TRY(survey_take(&self->attended, self->on.context, &self->work.attention));
-    if (draws)
-        TRY(write_picture(self));
-    return self->report ? print_report(&self->attended, self->on.context) : DONE;
+    if (self->output_paths[PICTURE])
+        TRY(survey_pieces(&self->work, self->on.context, write_picture, self));
+    return self->report ? print_report(&self->work, self->on.context) : DONE;
 }
 
 static outcome attend_files(run *self)
@@ -187,7 +206,7 @@ static outcome run_main(int argc, char **argv)
         npy_free(&self.inputs[i].array);
     for (int i = 0; i < OUTPUTS; i++)
         output_file_discard(&self.outputs[i]);
-    survey_free(&self.attended);
+    npy_free(&self.lengths.array);
     sparse_settings_free(&self.sparse);
     job_free(&self.work);
     runner_close(&self.on);
@@ -200,6 +219,7 @@ const command run_command = {
     .usage = "run --q FILE --k FILE --v FILE --out FILE [OPTION...]",
     .examples =
         "  farattn run --q q.npy --k k.npy --v v.npy --out out.npy --causal\n"
+        "  farattn run --q q.npy --k k.npy --v v.npy --out out.npy --causal --kv-lengths lengths.npy\n"
         "  farattn run --q q.npy --k k.npy --v v.npy --out out.npy --lse lse.npy --streaming 128,3968\n"
         "  farattn run --q q.npy --k k.npy --v v.npy --out out.npy --causal --rerope 2048 --rope-base 500000\n"
         "  farattn run --q q.npy --k k.npy --v v.npy --out out.npy --vertical-slash 500,700 --report\n"

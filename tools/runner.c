@@ -75,7 +75,7 @@ outcome runner_overwrite(const runner *self, cl_mem buffer, size_t bytes)
 {
     /* Drivers fill fastest in whole words. */
     const cl_uint ones = CL_UINT_MAX;
-    const size_t width = bytes % sizeof ones == 0 ? sizeof ones : sizeof(cl_ushort);
+    const size_t width = bytes % sizeof ones == 0 ? sizeof ones : 1;
     const size_t most = 1U << 30; /* NVIDIA's driver hangs on a fill of 8 GiB */
     for (size_t at = 0; at < bytes; at += most)
         TRY(from_opencl(clEnqueueFillBuffer(self->queue, buffer, &ones, width, at,
@@ -84,12 +84,17 @@ outcome runner_overwrite(const runner *self, cl_mem buffer, size_t bytes)
     return DONE;
 }
 
+void runner_record(runner *self, const char *name, cl_event event)
+{
+    record_launch(self, &(far_launch){name, event});
+    clReleaseEvent(event);
+}
+
 outcome runner_copy(runner *self, cl_mem to, cl_mem from, size_t bytes)
 {
     cl_event copied = NULL;
     TRY(from_opencl(clEnqueueCopyBuffer(self->queue, from, to, 0, 0, bytes, 0, NULL, &copied), "copying a buffer"));
-    record_launch(self, &(far_launch){"copy", copied});
-    clReleaseEvent(copied);
+    runner_record(self, "copy", copied);
     return DONE;
 }
 
@@ -98,8 +103,8 @@ void runner_close(runner *self)
     /* A driver that is still working when the process exits may crash. */
     if (self->queue)
         clFinish(self->queue);
-    if (self->random_inputs)
-        clReleaseProgram(self->random_inputs);
+    if (self->kernels)
+        clReleaseProgram(self->kernels);
     launch_log_clear(&self->timed);
     far_context_destroy(&self->context);
 }

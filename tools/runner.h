@@ -18,11 +18,11 @@ typedef struct runner {
     runner_settings settings;
     far_device_info device;
     far_context *context;
-    cl_command_queue queue;   /* in order, with event timing */
-    far_path path;            /* that the context forces */
-    launch_log timed;         /* the latest runs that were timed */
-    bool recording;           /* launches go to that log */
-    cl_program random_inputs; /* built on first use */
+    cl_command_queue queue; /* in order, with event timing */
+    far_path path;          /* that the context forces */
+    launch_log timed;       /* the latest runs that were timed */
+    bool recording;         /* launches go to that log */
+    cl_program kernels;     /* the tool's own, built on first use */
 } runner;
 
 /* Starts from a zeroed runner with its settings filled. Close it whatever the outcome, and never move it. */
@@ -32,8 +32,11 @@ void runner_close(runner *self);
 /* Forces a path on later calls. Tensors stay valid. */
 outcome runner_force_path(runner *self, far_path path);
 
-/* Sets every bit of a buffer whose size is a multiple of 2, which makes NaNs of every float type. */
+/* Sets every bit of a buffer, which makes NaNs of every float type. */
 outcome runner_overwrite(const runner *self, cl_mem buffer, size_t bytes);
+
+/* Times a command of the tool's own as a launch, and releases its event. */
+void runner_record(runner *self, const char *name, cl_event event);
 
 /* clEnqueueCopyBuffer(), timed as a launch is. */
 outcome runner_copy(runner *self, cl_mem to, cl_mem from, size_t bytes);

@@ -46,7 +46,7 @@ double band_pairs(const far_attention *attention)
     return pairs;
 }
 
-double survey_share(const survey *self, double pairs) { return self->dense_pairs > 0 ? pairs / self->dense_pairs : 1; }
+double attended_share(double pairs, double dense_pairs) { return dense_pairs > 0 ? pairs / dense_pairs : 1; }
 
 static reference_head describe_head(const survey *self, int64_t head)
 {

@@ -19,8 +19,8 @@ void survey_free(survey *self);
 /* Fills `seen`, [keys]. */
 outcome survey_seen_keys(const survey *self, int64_t head, int64_t query, bool *seen);
 
-/* A head's pairs as a share of those of dense_counterpart(), or 1 if that has none. */
-double survey_share(const survey *self, double pairs);
+/* Their quotient, or 1 if dense attention has no pairs. */
+double attended_share(double pairs, double dense_pairs);
 
 /* The same call with no window or pattern: causal if either implies it. */
 far_attention dense_counterpart(const far_attention *attention);

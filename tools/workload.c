@@ -1,17 +1,26 @@
 #include "workload.h"
 
 #include "integers.h"
+#include "pieces.h"
 #include "random_inputs.h"
 #include "survey.h"
 
-job workload_describe(const workload *self)
+far_attention workload_attention(const workload *self)
 {
     const workload_shape *s = &self->shape;
     far_attention a = self->options;
     a.q = (far_tensor){.type = self->type, .shape = {s->batch, s->heads, s->queries, s->dim}};
     a.k = (far_tensor){.type = self->type, .shape = {s->batch, s->kv_heads, s->keys, s->dim}};
     a.v = (far_tensor){.type = self->type, .shape = {s->batch, s->kv_heads, s->keys, s->v_dim ? s->v_dim : s->dim}};
-    job described = job_describe(self->method, &a, false);
+    return a;
+}
+
+job workload_describe(const workload *self)
+{
+    const far_attention a = workload_attention(self);
+    job_recipe recipe = {self->method, self->format, self->lengths};
+    recipe.lengths.seed = self->seed;
+    job described = job_describe(&recipe, &a);
     if (self->lines.columns)
         described.sparse.lines = random_lines_describe(&self->lines, &a);
     return described;
@@ -20,29 +29,53 @@ job workload_describe(const workload *self)
 /* Memory that an earlier workload freed may hold the right answer already. */
 static outcome poison(const runner *on, const far_tensor *output)
 {
-    return output->buffer ? runner_overwrite(on, output->buffer, packed_bytes(output)) : DONE;
+    return runner_overwrite(on, output->buffer, (size_t)stored_bytes(output));
 }
 
-static outcome fill_inputs(const workload *self, runner *on, const far_attention *a)
+/* Each takes its own seed. */
+enum { Q, K, V, MEANS, STREAMS };
+
+static outcome fill_structured_pair(runner *on, const far_tensor *q, const far_tensor *k, cl_uint seed)
 {
-    enum { Q, K, V, MEANS, STREAMS };
+    TRY(fill_structured(on, q, k, seed + MEANS, seed + Q));
+    return fill_structured(on, k, k, seed + MEANS, seed + K);
+}
+
+static outcome fill_structured_batch(runner *on, const job *work, cl_uint seed)
+{
+    const batch *sequences = &work->sequences;
+    if (batch_is_even(sequences))
+        return fill_structured_pair(on, &work->attention.q, &work->kv.given.k, seed);
+    FOR_EACH_SEQUENCE(s, sequences)
+    {
+        const far_tensor q = batch_queries_of(sequences, &s, work->attention.q);
+        const far_tensor k = batch_keys_of(sequences, &s, work->kv.given.k);
+        TRY(fill_structured_pair(on, &q, &k, seed + (cl_uint)s.index * STREAMS));
+    }
+    return DONE;
+}
+
+static outcome fill_inputs(const workload *self, runner *on, const job *work)
+{
     const cl_uint seed = self->seed * STREAMS;
     if (self->structured) {
-        TRY(fill_structured(on, &a->q, &a->k, seed + MEANS, seed + Q));
-        TRY(fill_structured(on, &a->k, &a->k, seed + MEANS, seed + K));
+        TRY(fill_structured_batch(on, work, seed));
     } else {
-        TRY(fill_normal(on, &a->q, seed + Q));
-        TRY(fill_normal(on, &a->k, seed + K));
+        TRY(fill_normal(on, &work->attention.q, seed + Q));
+        TRY(fill_normal(on, &work->kv.given.k, seed + K));
     }
-    TRY(fill_normal(on, &a->v, seed + V));
-    return self->lines.columns ? random_lines_upload(&self->lines, seed, on->context, a) : DONE;
+    TRY(fill_normal(on, &work->kv.given.v, seed + V));
+    if (self->lines.columns)
+        TRY(random_lines_upload(&self->lines, seed, on->context, &work->sparse.lines, self->shape.keys));
+    return job_store(work, on);
 }
 
 static outcome set_up(const workload *self, runner *on, job *work)
 {
+    TRY(require_patterns_honoured(work));
     TRY(runner_force_path(on, self->path != FAR_PATH_AUTO ? self->path : on->settings.path));
     TRY(job_allocate(work, on));
-    TRY(fill_inputs(self, on, &work->attention));
+    TRY(fill_inputs(self, on, work));
     if (self->files)
         TRY(sparse_settings_upload(self->files, on->context, &work->sparse));
     TRY(poison(on, &work->attention.out));
@@ -55,14 +88,26 @@ outcome workload_measure(const workload *self, runner *on, job_timer *timer, mea
     outcome ended = set_up(self, on, &work);
     if (ended == DONE)
         ended = measure(self->name, &work, on, timer, result);
+    if (ended == DONE && self->against_read)
+        ended = measure_against_read(&work, on, timer, result);
     job_free(&work);
     return ended;
+}
+
+static outcome add_pairs(const piece *part, void *sum)
+{
+    *(double *)sum += band_pairs(&part->attention);
+    return DONE;
 }
 
 /* What a job's time grows with. */
 static double effort(const job *work)
 {
-    return work->method == ROTATION ? (double)work->attention.q.shape[FAR_TOKENS] : band_pairs(&work->attention);
+    if (work->method == ROTATION)
+        return (double)work->sequences.queries;
+    double pairs = 0;
+    visit_pieces(work, add_pairs, &pairs);
+    return pairs;
 }
 
 static outcome time_per_effort(const workload *self, runner *on, double *ms, double *ms_per_effort)

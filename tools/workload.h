@@ -20,11 +20,17 @@ typedef struct workload {
     far_path path;                /* forced, unless FAR_PATH_AUTO */
     line_recipe lines;            /* optional: given lines, drawn at random */
     const sparse_settings *files; /* optional: the user's lines or blocks */
+    kv_format format;
+    batch_lengths lengths; /* its seed is the workload's */
     cl_uint seed;
-    bool structured; /* Q and K come from fill_structured(), and are otherwise unit normal like V */
+    bool structured;   /* Q and K come from fill_structured(), and are otherwise unit normal like V */
+    bool against_read; /* its share is of the bandwidth of a streaming read */
 } workload;
 
 enum { MAX_SEED = 1000000 };
+
+/* Its options, with Q, K and V described as a padded batch. */
+far_attention workload_attention(const workload *self);
 
 job workload_describe(const workload *self);
 

@@ -1,0 +1,27 @@
+/* Reads memory as fast as the device allows, and does next to nothing with it. */
+
+/* Each work-group takes one stretch of the lines, and reads it as STREAMS parts side by side: a CPU core has more loads
+ * in flight that way than its prefetcher keeps for a single stream. */
+#define STREAMS 4
+
+uint16 fold_stretch(global const uint16 *lines, ulong count)
+{
+    const ulong part = count / (get_num_groups(0) * STREAMS);
+    global const uint16 *stretch = lines + get_group_id(0) * STREAMS * part;
+    uint16 folded = 0;
+    for (ulong line = get_local_id(0); line < part; line += get_local_size(0))
+        for (int stream = 0; stream < STREAMS; stream++)
+            folded ^= stretch[stream * part + line];
+    for (ulong line = get_num_groups(0) * STREAMS * part + get_global_id(0); line < count; line += get_global_size(0))
+        folded ^= lines[line];
+    return folded;
+}
+
+/* `never` is NULL, which the compiler cannot know, so it must keep the loads. */
+kernel void streaming_read(global const uint16 *k, ulong k_lines, global const uint16 *v, ulong v_lines,
+                           global uint16 *never)
+{
+    const uint16 folded = fold_stretch(k, k_lines) ^ fold_stretch(v, v_lines);
+    if (all(folded == 0x9e3779b9u) && never)
+        *never = folded;
+}

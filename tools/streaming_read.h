@@ -1,0 +1,10 @@
+/* The yardstick of a decode: a kernel that only reads. */
+#ifndef STREAMING_READ_H
+#define STREAMING_READ_H
+
+#include "storage.h"
+
+/* Reads the whole of both buffers in one launch. */
+outcome streaming_read(runner *on, const kv_pair *allocated);
+
+#endif
