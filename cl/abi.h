@@ -27,12 +27,20 @@ enum {
     FAR_SLOT_WORKSPACE = FAR_VIEW_COUNT,
     FAR_SLOT_TABLE,
     FAR_SLOT_SCRATCH,
+    FAR_SLOT_PLAN, /* scratch for the plan and the parts */
+    FAR_SLOT_PAGE_TABLE,
     FAR_SLOT_COUNT,
 
-    /* The merge kernel has no Q, K and V, and takes the states that it adds in their place. */
-    FAR_SLOT_PART_M = FAR_SLOT_Q,
-    FAR_SLOT_PART_L = FAR_SLOT_K,
-    FAR_SLOT_PART_O = FAR_SLOT_V,
+    /* The merge kernel has no Q, K and V, and takes the state that it adds in their place. */
+    FAR_SLOT_ADDED_M = FAR_SLOT_Q,
+    FAR_SLOT_ADDED_L = FAR_SLOT_K,
+    FAR_SLOT_ADDED_O = FAR_SLOT_V,
+
+    /* Nor has the plan kernel. */
+    FAR_SLOT_Q_STARTS = FAR_SLOT_Q,
+    FAR_SLOT_K_STARTS = FAR_SLOT_K,
+    FAR_SLOT_K_LENGTHS = FAR_SLOT_V,
+    FAR_SLOT_Q_OFFSETS = FAR_SLOT_BIAS,
 
     /* Kernels that make a pattern's lists take the caller's in place of m and l, and write in place of out and lse. */
     FAR_SLOT_GIVEN = FAR_SLOT_M,
@@ -101,9 +109,17 @@ static inline far_fp8 far_fp8_of(int type)
 /* Bad input that only the device can see. */
 enum { FAR_BAD_POSITION = 1, FAR_BAD_LENGTH = 2, FAR_BAD_PAGE = 4, FAR_BAD_SLOT = 8, FAR_BAD_PICK = 16 };
 
-/* The workspace starts with ints: the ticket counter of persistent kernels, and the set of faults. Each work-group's
- * own bytes follow. */
-enum { FAR_TICKETS, FAR_FAULTS, FAR_WORKSPACE_HEAD = 128, FAR_WORKSPACE_PER_GROUP = 6 * 128 };
+/* The workspace starts with ints: the ticket counter of persistent kernels, and the set of faults. */
+enum { FAR_TICKETS, FAR_FAULTS };
+
+/* Offsets in it, and a size. */
+enum {
+    FAR_NAN_ROW = 128,                    /* all ones, which is NaN in every type, for the keys of a bad page */
+    FAR_ARRIVALS = FAR_NAN_ROW + 9 * 128, /* ints that count the finished parts of a step, and end as zeros */
+    FAR_MAX_ARRIVALS = 2048,
+    FAR_WORKSPACE_HEAD = FAR_ARRIVALS + 4 * FAR_MAX_ARRIVALS, /* each work-group's own bytes follow */
+    FAR_WORKSPACE_PER_GROUP = 6 * 128,
+};
 
 typedef struct far_format {
     int type; /* 0 if the tensor is absent */
@@ -117,22 +133,82 @@ typedef struct far_view {
     int group; /* head h of the result uses head h / group of this tensor */
 } far_view;
 
-/* How a launch is cut into work items. An item is a few blocks of rows, and one part of the keys. A block's row r is
- * token r / pack of head r % pack, so that heads which share their keys also share the tiles loaded for them. */
+/* Part of the scratch, with `stride` for each of its rows. Both count FAR_ARRAY_UNIT bytes, as do the other offsets in
+ * the scratch, which keeps a kernel's arguments within the 1024 bytes that OpenCL guarantees. */
+enum { FAR_ARRAY_UNIT = 64 };
+typedef struct far_array {
+    unsigned offset, stride;
+} far_array;
+
+/* How a sequence is cut into work items. An item is a few blocks of rows, and one part of the keys. A unit is a pack of
+ * heads and a part. */
+typedef struct far_cut {
+    int ranks;                       /* items that cover one unit */
+    int section, last_section;       /* units whose items are issued together, rank by rank */
+    int parts, first_key, part_keys; /* part p starts at key first_key + p * part_keys, but the first at 0 */
+} far_cut;
+
+/* A block's row r is token r / pack of head r % pack, so that heads which share their keys also share the tiles loaded
+ * for them. */
 typedef struct far_grid {
-    int batches, heads, queries, keys;
-    int first_listed, listed_heads; /* unless 0, the launch covers only these heads: see far_head */
+    int batches, heads, queries, keys; /* with a plan, the last two are bounds */
+    int first_listed, listed_heads;    /* unless 0, the launch covers only these heads: see far_head */
     int items;
     int pack, pack_reciprocal; /* 2^16 / pack, rounded up */
     int block_tokens;
-    int ranks;   /* items that cover one unit, a unit being a sequence's pack of heads and a part of its keys */
-    int reverse; /* whether the last rows of a unit cost most, and so go first */
-    int section, last_section; /* units whose items are issued together, rank by rank */
+    far_cut cut;
 
-    /* Part p starts at key first_key + p * part_keys, but the first at 0. Its rows go to batch p * batches + b of the
-     * state. The merge kernel adds that many states, stacked in the same way. */
-    int parts, first_key, part_keys;
+    /* A row for each head, of each token, of each part, of each split sequence: m and l, and o from FAR_PART_HEAD on.
+     */
+    far_array parts;
+
+    unsigned plan, sequences; /* the latter is 0 without a plan */
 } far_grid;
+
+enum { FAR_PART_HEAD = FAR_ARRAY_UNIT / sizeof(float) };
+
+/* A sequence's lengths, and its own `low` and `high` of far_band. */
+typedef struct far_sizes {
+    int queries, keys, low, high;
+} far_sizes;
+
+/* The keys after the last that any query sees may be the unwritten end of a cache, and 0 x NaN is NaN. */
+static inline int far_seen_keys(far_sizes of)
+{
+    const int seen = of.queries + of.high;
+    return seen < of.keys ? seen : of.keys;
+}
+
+/* For the second loop, whose rows are keys. */
+static inline far_sizes far_exchanged(far_sizes of) { return (far_sizes){of.keys, of.queries, -of.high, -of.low}; }
+
+typedef struct far_sequence {
+    far_long page_entries; /* the offset of its row of the page table */
+    far_sizes sizes;
+    int q_first, k_first, other_first,
+        out_first;                /* where its token 0 lies in Q, K and V, the other K, and the result */
+    int near_low, near_high;      /* its own of far_positioning */
+    int q_position;               /* added to those of its queries */
+    int first_entry, first_state; /* in the plan's entries, and in tokens of the grid's parts */
+    far_cut cut;
+    int unused;
+} far_sequence;
+
+/* What the device works out for a launch whose sequences differ. The entries follow it: one for each rank of each part
+ * of a sequence, which they name. Each stands for an item of every pack. */
+typedef struct far_plan {
+    int items;
+    int split_tokens;
+    unsigned split_list;                /* the sequence and token of each of those */
+    unsigned arrivals;                  /* as FAR_ARRIVALS, for each pack of each sequence */
+    int q_tokens, k_tokens, other_keys; /* in an item of those tensors' batches */
+} far_plan;
+
+/* Key j lies in the page of entry 4 j * reciprocal >> (32 + ceil(log2(page_size))). */
+typedef struct far_paging {
+    int page_size, pages; /* the first is 0 without pages */
+    unsigned reciprocal, entry_stride;
+} far_paging;
 
 /* Row i sees key j if low <= j - i <= high. The first `sink_keys` keys and the last `dense_rows` rows are exempt from
  * `low`. The first `sink_rows` rows are exempt from `high`, which is what sinks become when rows and keys change
@@ -143,6 +219,8 @@ typedef struct far_band {
 } far_band;
 
 enum {
+    FAR_MAX_TILE_KEYS = 256, /* of any path. Arrays that are read in whole tiles are padded by this much. */
+    FAR_STEP_ROWS = 16,      /* for each KV head, that the kernels for steps hold */
     FAR_ROW_THREADS = 32,    /* that share a row in the kernels that belong to no path */
     FAR_SPARSE_TILE = 64,    /* the rows and keys by which vertical-slash is defined */
     FAR_LAST_QUERIES = 64,   /* from which lines are estimated */
@@ -171,14 +249,8 @@ static inline int far_dilated_offsets(far_head head, int keys)
     return end <= head.forced_offsets ? end : head.forced_offsets + (end - head.forced_offsets + 1) / 2;
 }
 
-/* Part of the scratch, with `stride` for each head of each sequence. Both count FAR_ARRAY_UNIT bytes, which keeps a
- * kernel's arguments within the 1024 bytes that OpenCL guarantees. */
-enum { FAR_ARRAY_UNIT = 64 };
-typedef struct far_array {
-    unsigned offset, stride;
-} far_array;
-
-/* What the sparse patterns keep in the scratch. Lists ascend, and are padded with -1. See cl/select/. */
+/* What the sparse patterns keep in the scratch, a row for each head of each sequence. Lists ascend, and are padded with
+ * -1. See cl/select/. */
 typedef struct far_sparse_scratch {
     far_array column_sums, strips, diagonal_sums;
     far_array columns, offsets, spans, plans, column_bits, offset_bits;
@@ -225,6 +297,8 @@ enum {
     FAR_HEADS_TOGETHER = 8,    /* that one work-item turns by the same angles */
 };
 
+enum { FAR_TURNS_QUERIES, FAR_TURNS_KEYS, FAR_TURNS_OTHER_KEYS, FAR_TURNS_NEAR_KEYS };
+
 /* Rotation, and ReRoPE's near test. */
 typedef struct far_positioning {
     far_track track, key_track;
@@ -237,9 +311,47 @@ typedef struct far_positioning {
 
     /* With ids, the scratch has each sequence's positions and their ranges. With `near_queries`, a rotation skips the
      * tokens that are not within `window` of any of that many queries. */
-    int window, near_queries, unused;
+    int window, near_queries;
+    int turns; /* with a plan, which of each sequence's tokens a rotation takes */
     far_array q_positions, k_positions, q_ranges, k_ranges;
 } far_positioning;
+
+/* What the cuts of one launch have in common: see cl/cut.h. */
+typedef struct far_cutter {
+    int item_tokens, tile_keys;
+    int packs, packs_a_key_head;
+    int key_bytes; /* of a row of K and one of V */
+    int groups;    /* work-groups that fill the device, or 0 if the keys must not be split */
+    int is_invariant;
+} far_cutter;
+
+/* Kinds of sequence. Each has launches of its own. A step has one query, or FAR_STEP_ROWS at most. */
+enum { FAR_PROMPTS, FAR_STEPS, FAR_SPARSE_PROMPTS };
+
+/* The options of far_planning. */
+enum {
+    FAR_LINES_UP = 1,          /* without q_offsets, the offset is keys - queries and not 0 */
+    FAR_POSITIONS_FOLLOW = 2,  /* the offset moves the queries' positions too */
+    FAR_LAST_QUERIES_ONLY = 4, /* for the estimate, whose results go to the scratch */
+    FAR_EXCHANGED = 8,
+    FAR_KEYS_IN_SCRATCH = 16, /* where each sequence has a batch item of its own */
+    FAR_OTHER_LIKE_KEYS = 32,
+    FAR_OTHER_FROM_WINDOW = 64, /* the other K starts just before the keys that are near some query */
+};
+
+/* The orders of the plan kernel. */
+typedef struct far_planning {
+    far_long low, high, near_low, near_high; /* for an offset of 0 */
+    far_long table_offset, table_stride;
+    int sequences, q_tokens, k_tokens, max_queries, max_keys; /* the caller's lists must keep within these */
+    short kind, options;
+    int sparse_prompts;
+    short prefix_unit; /* of which a sparse prompt's prefix is a multiple, or 0 if it has none */
+    short step_queries;
+    far_cutter cutter; /* without packs, only the sequences are described */
+    unsigned split_list, arrivals;
+    int extents[3]; /* the last members of far_plan */
+} far_planning;
 
 typedef struct far_params {
     far_view views[FAR_VIEW_COUNT];
@@ -248,12 +360,16 @@ typedef struct far_params {
         far_writing writing;
         far_keeping keeping;
         far_sparse_scratch sparse;
+        far_planning planning;
     } of;
     far_grid grid;
     far_band band;
+    far_paging paging;
+    float v_scale;
     float scale;    /* times log2(e): exponents are base 2 */
     float lse_unit; /* ln 2 for a natural lse, 1 for base 2 */
-    int reads_state, writes_state;
+    short reads_state, writes_state;
+    int unused;
 } far_params;
 
 #endif

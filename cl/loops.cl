@@ -1,14 +1,25 @@
 /* The two loops, for paths whose work-groups take one step at a time. */
 
-#define FOR_ITEMS(item, j) \
-    for (int item = get_group_id(0); item < (j).grid.items; item = PERSISTENT ? draw_item(&(j)) : INT_MAX)
-
-INLINE bool next_segment(const job *j, const block *b, walk *w, segment *s)
+/* With a plan, the host knows only a bound on the items, and may launch fewer work-groups than that. */
+INLINE int next_item(const job *j, int item)
 {
-    const bool found = walk_next(j, b, w, s);
+    return PERSISTENT ? draw_item(j) : PLANNED ? item + get_num_groups(0) : INT_MAX;
+}
+
+#define FOR_ITEMS(item, j) for (int item = get_group_id(0); item < item_count(&(j)); item = next_item(&(j), item))
+
+#ifndef PATH_LOADS_AHEAD
+typedef walk feed;
+
+INLINE feed feed_begin(const job *j, const block *b) { return walk_begin(j, b); }
+
+INLINE bool next_segment(tile *t, const job *j, const block *b, feed *f, segment *s)
+{
+    const bool found = walk_next(j, b, f, s);
     END_DIVERGENCE();
     return found;
 }
+#endif
 
 #if LOOP_ATTEND
 KERNEL ENTRY(JOB_ARGUMENTS)
@@ -22,11 +33,11 @@ KERNEL ENTRY(JOB_ARGUMENTS)
         tile_begin(&t, &j, &b);
 
         segment s;
-        for (walk w = walk_begin(&j, &b); next_segment(&j, &b, &w, &s);) {
+        for (feed f = feed_begin(&j, &b); next_segment(&t, &j, &b, &f, &s);) {
             tile_score(&t, &j, &b, &s);
             const mask m = mask_of(&j, &b, &s);
-            softmax_update(&t, &sm, &j, &b, &s, &m);
-            tile_accumulate(&t, sm.rescale, &j, &b, &s);
+            const bool raised = softmax_update(&t, &sm, &j, &b, &s, &m);
+            tile_accumulate(&t, raised, sm.rescale, &j, &b, &s);
         }
         share_sums(&t, sm.l);
         tile_store(&t, &sm, &j, &b);
@@ -44,7 +55,7 @@ KERNEL ENTRY(JOB_ARGUMENTS)
         tile_begin(&t, &j, &b);
 
         segment s;
-        for (walk w = walk_begin(&j, &b); next_segment(&j, &b, &w, &s);) {
+        for (feed f = feed_begin(&j, &b); next_segment(&t, &j, &b, &f, &s);) {
             weights_fetch_totals(&sums, &j, &b, &s);
             tile_score(&t, &j, &b, &s);
             const mask m = mask_of(&j, &b, &s);

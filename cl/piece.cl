@@ -1,9 +1,13 @@
 /* How the kernels that belong to no path find their tensors, and share out their work. */
 
 /* They have tensors of their own in the slots of attention's: see cl/abi.h. */
-INLINE const tensor *parts_m(const job *j) { return &j->q; }
-INLINE const tensor *parts_l(const job *j) { return &j->k; }
-INLINE const tensor *parts_o(const job *j) { return &j->v; }
+INLINE const tensor *added_m(const job *j) { return &j->q; }
+INLINE const tensor *added_l(const job *j) { return &j->k; }
+INLINE const tensor *added_o(const job *j) { return &j->v; }
+INLINE const tensor *q_starts(const job *j) { return &j->q; }
+INLINE const tensor *k_starts(const job *j) { return &j->k; }
+INLINE const tensor *k_lengths(const job *j) { return &j->v; }
+INLINE const tensor *q_offsets(const job *j) { return &j->bias; }
 INLINE const tensor *given_lists(const job *j) { return &j->m; }
 INLINE const tensor *given_offsets(const job *j) { return &j->l; }
 INLINE const tensor *chosen_lists(const job *j) { return &j->out; }

@@ -35,15 +35,16 @@ INLINE void add_bias(tile *t, const job *j, const block *b, const segment *s)
     if (!BIAS_TYPE)
         return;
     const int first = s->first + first_own_key();
+    const far_sizes sizes = sizes_of(j, b);
     FOR_ROWS (r) {
         const lanes_int rows = own_row(r);
         global const uchar *biases[LANES];
         FOR_UNROLLED (lane, LANES) {
             const place p = place_of(j, b, ((const int *)&rows)[lane]);
-            biases[lane] = row_at(&j->bias, b->batch, p.head, min(p.token, j->grid.queries - 1));
+            biases[lane] = row_at(&j->bias, b->batch, p.head, min(p.token, sizes.queries - 1));
         }
         FOR_KEYS (k) {
-            const long key_offset = clamp(first + KEY_OFFSET(k), 0, j->grid.keys - 1) * j->bias.dim_stride;
+            const long key_offset = max(min(first + KEY_OFFSET(k), sizes.keys - 1), 0) * j->bias.dim_stride;
             lanes bias;
             FOR_UNROLLED (lane, LANES)
                 ((float *)&bias)[lane] = load_bias(biases[lane] + key_offset);

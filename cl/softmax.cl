@@ -59,15 +59,22 @@ INLINE void raise_maximum(tile *t, softmax *sm, const lanes scale[OWN_ROWS], flo
     }
 }
 
-INLINE bool is_too_large_to_fuse(const softmax *sm)
+/* Scales the scores of the rows whose m is too large to fuse. The others' bits do not depend on them. */
+INLINE void unfuse_large_rows(tile *t, const softmax *sm, lanes scale[OWN_ROWS])
 {
 #if FUSE_SCALE
-    bool large = false;
+    bool some = false;
     FOR_ROWS (r)
-        large |= fabs(sm->m[r]) > MAX_FUSED_M;
-    return in_any_lane(large);
-#else
-    return false;
+        some |= fabs(sm->m[r]) > MAX_FUSED_M;
+    if (!in_any_lane(some))
+        return;
+    lanes early[OWN_ROWS];
+    FOR_ROWS (r) {
+        const bool large = fabs(sm->m[r]) > MAX_FUSED_M;
+        early[r] = large ? scale[r] : 1.0f;
+        scale[r] = large ? 1.0f : scale[r];
+    }
+    apply_scale(t, early);
 #endif
 }
 
@@ -94,8 +101,7 @@ INLINE bool softmax_update(tile *t, softmax *sm, const job *j, const block *b, c
     const bool raises = !is_settled(t, sm, scale);
     if (raises) {
         raise_maximum(t, sm, scale, j->writes_state ? 0.0f : MAXIMUM_SLACK);
-        if (is_too_large_to_fuse(sm))
-            apply_scale(t, scale);
+        unfuse_large_rows(t, sm, scale);
     }
 
     /* Each tile is summed from zero, which loses far less to rounding than one running sum. */

@@ -4,10 +4,13 @@
 
 INLINE far_band band_of(const job *j, const block *b)
 {
+    const far_sizes sizes = sizes_of(j, b);
     far_band band = j->band;
+    band.low = sizes.low;
+    band.high = sizes.high;
     if (BAND_BY_HEAD) {
         global const far_head *head = &j->heads[b->head];
-        band.low = max(band.high + 1 - head->window, -j->grid.queries);
+        band.low = max(band.high + 1 - head->window, -sizes.queries);
         band.sink_keys = head->sinks;
         band.dense_rows = head->dense_rows;
     }
@@ -15,9 +18,9 @@ INLINE far_band band_of(const job *j, const block *b)
 }
 
 /* The first of the rows that are exempt from `low`. */
-INLINE int dense_from(const job *j, const far_band *band)
+INLINE int dense_from(const job *j, const block *b, const far_band *band)
 {
-    return BAND_BY_HEAD ? j->grid.queries - band->dense_rows : INT_MAX;
+    return BAND_BY_HEAD ? sizes_of(j, b).queries - band->dense_rows : INT_MAX;
 }
 
 typedef struct {
@@ -29,7 +32,7 @@ INLINE band_walk band_begin(const job *j, const block *b)
 {
     const far_band band = band_of(j, b);
     const int rows_end = b->token + b->tokens;
-    const uint first = rows_end > dense_from(j, &band) ? 0 : max(b->token + band.low, 0);
+    const uint first = rows_end > dense_from(j, b, &band) ? 0 : max(b->token + band.low, 0);
     return (band_walk){.band = band,
                        .next = b->key_begin,
                        .window_first = first / TILE_KEYS * TILE_KEYS,
@@ -44,10 +47,10 @@ INLINE bool band_next(const job *j, const block *b, band_walk *w, segment *s)
         return false;
     w->next = first + TILE_KEYS;
 
-    const int last = first + TILE_KEYS - 1, last_row = b->token + b->tokens - 1;
-    const bool whole = last < j->grid.keys && (last - b->token <= band->high || last_row < band->sink_rows) &&
-                       (first - last_row >= band->low || last < band->sink_keys || b->token >= dense_from(j, band));
-    *s = (segment){.first = first, .count = min(TILE_KEYS, j->grid.keys - first), .edge = !whole};
+    const int keys = sizes_of(j, b).keys, last = first + TILE_KEYS - 1, last_row = b->token + b->tokens - 1;
+    const bool whole = last < keys && (last - b->token <= band->high || last_row < band->sink_rows) &&
+                       (first - last_row >= band->low || last < band->sink_keys || b->token >= dense_from(j, b, band));
+    *s = (segment){.first = first, .count = min(TILE_KEYS, keys - first), .edge = !whole};
     return true;
 }
 
@@ -56,7 +59,7 @@ INLINE lanes_int band_sees(const job *j, const block *b, const segment *s, lanes
 {
     const far_band band = band_of(j, b);
     const lanes_int own = token - s->first, count = s->count;
-    const lanes_int begin = token < dense_from(j, &band) ? own + band.low : 0;
+    const lanes_int begin = token < dense_from(j, b, &band) ? own + band.low : 0;
     const lanes_int end = token < band.sink_rows ? count : min(own + band.high + 1, count);
     return keys_below(end, word) & (~keys_below(begin, word) | keys_below(band.sink_keys - s->first, word));
 }

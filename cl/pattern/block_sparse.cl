@@ -24,7 +24,7 @@ INLINE walk walk_begin(const job *j, const block *b)
 
 INLINE bool walk_next(const job *j, const block *b, walk *w, segment *s)
 {
-    const int position = b->token + j->band.high, last_list = list_of(j, b->token + b->tokens - 1);
+    const int position = b->token + sizes_of(j, b).high, last_list = list_of(j, b->token + b->tokens - 1);
     while (w->key >= w->keys_end) {
         if (w->upcoming >= 0) {
             w->key = w->upcoming * j->sparse.block_size;
@@ -49,5 +49,5 @@ INLINE bool walk_next(const job *j, const block *b, walk *w, segment *s)
 INLINE lanes_int pattern_sees(const job *j, const block *b, const segment *s, lanes_int token, int word)
 {
     const lanes_int in_list = (token & -j->sparse.block_size) == s->detail.x;
-    return keys_below(in_list ? min(token + j->band.high + 1 - s->first, (lanes_int)s->count) : 0, word);
+    return keys_below(in_list ? min(token + sizes_of(j, b).high + 1 - s->first, (lanes_int)s->count) : 0, word);
 }

@@ -9,9 +9,9 @@ INLINE walk walk_begin(const job *j, const block *b) { return (walk){0}; }
 
 INLINE bool walk_next(const job *j, const block *b, walk *w, segment *s)
 {
-    if (w->next >= b->token + b->tokens + j->band.high)
+    if (w->next >= b->token + b->tokens + sizes_of(j, b).high)
         return false;
-    *s = (segment){.first = w->next, .count = min(TILE_KEYS, j->grid.keys - w->next), .edge = true};
+    *s = (segment){.first = w->next, .count = min(TILE_KEYS, sizes_of(j, b).keys - w->next), .edge = true};
     w->next += TILE_KEYS;
     return true;
 }
@@ -25,11 +25,11 @@ INLINE lanes_int pattern_sees(const job *j, const block *b, const segment *s, la
 {
     global const uint *columns = array_at(j, j->sparse.column_bits, b->batch, b->head);
     global const uint *offsets = array_at(j, j->sparse.offset_bits, b->batch, b->head);
-    const lanes_int own = token + j->band.high - s->first;
+    const lanes_int own = token + sizes_of(j, b).high - s->first;
     lanes_int halves[2];
     FOR_UNROLLED (i, 2)
         FOR_UNROLLED (lane, LANES) {
-            const int backwards = clamp(j->grid.keys - 1 - ((const int *)&own)[lane], 0, j->grid.keys);
+            const int backwards = clamp(sizes_of(j, b).keys - 1 - ((const int *)&own)[lane], 0, sizes_of(j, b).keys);
             ((int *)&halves[i])[lane] = bits_at(columns, s->first + 32 * i) | bits_at(offsets, backwards + 32 * i);
         }
     return keys_among(halves[0], halves[1], word) & keys_below(min(own + 1, (lanes_int)s->count), word);

@@ -21,6 +21,6 @@ INLINE global span *plan_at(const job *j, int batch, int head, int row_block)
 INLINE global ulong *words_of(global span *plan) { return (global ulong *)(plan + 1); }
 
 /* The position after a block's last row, were the block whole. */
-INLINE int block_end(const job *j, int row_block) { return (row_block + 1) * FAR_SPARSE_TILE + j->band.high; }
+INLINE int block_end(far_sizes of, int row_block) { return (row_block + 1) * FAR_SPARSE_TILE + of.high; }
 
 INLINE int span_first_key(span s, int end) { return end - s.distance - FAR_SPARSE_TILE; }

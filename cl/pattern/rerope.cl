@@ -35,14 +35,14 @@ INLINE lanes_int query_position(const job *j, const block *b, lanes_int token)
     global const int *positions = array_row(j, j->positions.q_positions, b->batch);
     lanes_int own;
     FOR_UNROLLED (lane, LANES)
-        ((int *)&own)[lane] = positions[min(((const int *)&token)[lane], j->grid.queries - 1)];
+        ((int *)&own)[lane] = positions[min(((const int *)&token)[lane], sizes_of(j, b).queries - 1)];
     return own;
 }
 
 INLINE int key_position(const job *j, const block *b, const segment *s, int k)
 {
     global const int *positions = array_row(j, j->positions.k_positions, b->batch);
-    return positions[clamp(s->first + first_own_key() + KEY_OFFSET(k), 0, j->grid.keys - 1)];
+    return positions[max(min(s->first + first_own_key() + KEY_OFFSET(k), sizes_of(j, b).keys - 1), 0)];
 }
 
 INLINE lanes_int near_keys(const job *j, const block *b, const segment *s, lanes_int token, int word)
@@ -69,28 +69,29 @@ INLINE void spoil_scores(tile *t, const job *j, const block *b, const segment *s
     }
 }
 
-INLINE void keep_to_window(const job *j, int2 rows, band_walk *w) {}
+INLINE void keep_to_window(const job *j, const block *b, int2 rows, band_walk *w) {}
 #else
 INLINE int2 rows_range(const job *j, const block *b) { return (int2)(b->token, b->token + b->tokens - 1); }
 
 INLINE nearness nearness_of(const job *j, const block *b, int2 rows, const segment *s)
 {
     const int lowest = s->first - rows.y, highest = s->first + s->count - 1 - rows.x;
-    const int low = j->positions.near_low, high = j->positions.near_high;
+    const int low = sequence_of(j, b->batch).near_low, high = sequence_of(j, b->batch).near_high;
     return (nearness){lowest <= high && highest >= low, lowest < low || highest > high};
 }
 
 INLINE lanes_int near_keys(const job *j, const block *b, const segment *s, lanes_int token, int word)
 {
     const lanes_int own = token - s->first;
-    return keys_below(own + j->positions.near_high + 1, word) & ~keys_below(own + j->positions.near_low, word);
+    return keys_below(own + sequence_of(j, b->batch).near_high + 1, word) &
+           ~keys_below(own + sequence_of(j, b->batch).near_low, word);
 }
 
 /* Spares the near walk from looking at the distant segments. */
-INLINE void keep_to_window(const job *j, int2 rows, band_walk *w)
+INLINE void keep_to_window(const job *j, const block *b, int2 rows, band_walk *w)
 {
-    w->next = max(w->next, (int)((uint)max(rows.x + j->positions.near_low, 0) / TILE_KEYS * TILE_KEYS));
-    w->end = min(w->end, rows.y + j->positions.near_high + 1);
+    w->next = max(w->next, (int)((uint)max(rows.x + sequence_of(j, b->batch).near_low, 0) / TILE_KEYS * TILE_KEYS));
+    w->end = min(w->end, rows.y + sequence_of(j, b->batch).near_high + 1);
 }
 #endif
 
@@ -103,7 +104,7 @@ typedef struct {
 INLINE walk walk_begin(const job *j, const block *b)
 {
     walk w = {band_begin(j, b), rows_range(j, b), true};
-    keep_to_window(j, w.rows, &w.band);
+    keep_to_window(j, b, w.rows, &w.band);
     return w;
 }
 

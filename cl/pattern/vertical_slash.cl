@@ -23,7 +23,7 @@ INLINE bool next_columns(const job *j, const block *b, walk *w, segment *s)
     const ulong whole = ~0UL >> (64 - TILE_KEYS);
     while (w->column < w->columns) {
         const bool picked = w->column >= 0;
-        const int first = picked ? w->column : block_end(j, row_block_of(b)) + w->column;
+        const int first = picked ? w->column : block_end(sizes_of(j, b), row_block_of(b)) + w->column;
         const ulong seen = w->word & whole;
         w->column += TILE_KEYS;
         if (w->column % FAR_SPARSE_TILE)
@@ -31,7 +31,7 @@ INLINE bool next_columns(const job *j, const block *b, walk *w, segment *s)
         else
             w->word = words_of(plan_at(j, b->batch, b->head, row_block_of(b)))[1 + (uint)w->column / FAR_SPARSE_TILE];
         if (seen) {
-            const int count = min(TILE_KEYS, (picked ? j->sparse.max_columns : j->grid.keys) - first);
+            const int count = min(TILE_KEYS, (picked ? j->sparse.max_columns : sizes_of(j, b).keys) - first);
             *s = (segment){first, count, picked, !picked || seen != whole, as_int2(seen)};
             return true;
         }
@@ -41,15 +41,16 @@ INLINE bool next_columns(const job *j, const block *b, walk *w, segment *s)
 
 INLINE bool next_range(const job *j, const block *b, walk *w, segment *s)
 {
-    const int position = b->token + j->band.high;
+    const int position = b->token + sizes_of(j, b).high;
     while (w->key >= w->keys_end) {
         if (w->upcoming.tiles == 0)
             return false;
-        w->key = span_first_key(w->upcoming, block_end(j, row_block_of(b)));
+        w->key = span_first_key(w->upcoming, block_end(sizes_of(j, b), row_block_of(b)));
         w->keys_end = min(w->key + w->upcoming.tiles * FAR_SPARSE_TILE, position + b->tokens);
         w->upcoming = ((global const span *)array_at(j, j->sparse.spans, b->batch, b->head))[w->upcoming.next];
     }
-    *s = (segment){w->key, min(TILE_KEYS, j->grid.keys - w->key), false, w->key + TILE_KEYS - 1 > position, (int2)-1};
+    *s = (segment){w->key, min(TILE_KEYS, sizes_of(j, b).keys - w->key), false, w->key + TILE_KEYS - 1 > position,
+                   (int2)-1};
     w->key += TILE_KEYS;
     return true;
 }
@@ -62,6 +63,6 @@ INLINE bool walk_next(const job *j, const block *b, walk *w, segment *s)
 INLINE lanes_int pattern_sees(const job *j, const block *b, const segment *s, lanes_int token, int word)
 {
     const lanes_int end =
-        s->other ? (lanes_int)TILE_KEYS : min(token + j->band.high + 1 - s->first, (lanes_int)s->count);
+        s->other ? (lanes_int)TILE_KEYS : min(token + sizes_of(j, b).high + 1 - s->first, (lanes_int)s->count);
     return keys_among(s->detail.x, s->detail.y, word) & keys_below(end, word);
 }

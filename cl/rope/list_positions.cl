@@ -22,6 +22,9 @@ KERNEL list_positions(JOB_ARGUMENTS)
     DECLARE_JOB(j);
     const far_positioning *of = &j.positions;
     const piece p = piece_at(&j, get_group_id(0), DIVIDE_UP(max(j.grid.queries, j.grid.keys), FAR_POSITION_GRANULE), 1);
-    list_granule(&j, position_ids(&j), of->track, j.grid.queries, p.batch, p.index, of->q_positions, of->q_ranges);
-    list_granule(&j, key_position_ids(&j), of->key_track, j.grid.keys, p.batch, p.index, of->k_positions, of->k_ranges);
+    const far_sequence own = sequence_of(&j, p.batch);
+    list_granule(&j, position_ids(&j), query_track(&j, &own), own.sizes.keys ? own.sizes.queries : 0, p.batch, p.index,
+                 of->q_positions, of->q_ranges);
+    list_granule(&j, key_position_ids(&j), of->key_track, own.sizes.keys, p.batch, p.index, of->k_positions,
+                 of->k_ranges);
 }

@@ -50,26 +50,26 @@ typedef struct {
     chunk x, y;
 } pairs;
 
-INLINE pairs load_pairs(const tensor *t, int batch, int head, int token, int first)
+INLINE pairs load_pairs(const tensor *t, spot at, int head, int first)
 {
     const tensor low = columns_of(t, 0, INTERLEAVED ? WIDTH : PAIRS), high = columns_of(t, PAIRS, PAIRS);
-    global const uchar *row = row_at(&low, batch, head, token);
+    global const uchar *row = row_at(&low, at.item, head, at.token);
     if (!INTERLEAVED)
-        return (pairs){load_chunk(&low, row, first), load_chunk(&high, row_at(&high, batch, head, token), first)};
+        return (pairs){load_chunk(&low, row, first), load_chunk(&high, row_at(&high, at.item, head, at.token), first)};
     const float8 both = (float8)(load_chunk(&low, row, 2 * first), load_chunk(&low, row, 2 * first + CHUNK));
     return (pairs){both.even, both.odd};
 }
 
-INLINE void store_pairs(const tensor *t, int batch, int head, int token, int first, pairs p)
+INLINE void store_pairs(const tensor *t, spot at, int head, int first, pairs p)
 {
     const tensor low = columns_of(t, 0, INTERLEAVED ? WIDTH : PAIRS), high = columns_of(t, PAIRS, PAIRS);
-    global uchar *row = row_at(&low, batch, head, token);
+    global uchar *row = row_at(&low, at.item, head, at.token);
     if (INTERLEAVED) {
         store_chunk(&low, row, 2 * first, (float4)(p.x.s0, p.y.s0, p.x.s1, p.y.s1));
         store_chunk(&low, row, 2 * first + CHUNK, (float4)(p.x.s2, p.y.s2, p.x.s3, p.y.s3));
     } else {
         store_chunk(&low, row, first, p.x);
-        store_chunk(&high, row_at(&high, batch, head, token), first, p.y);
+        store_chunk(&high, row_at(&high, at.item, head, at.token), first, p.y);
     }
 }
 
@@ -82,36 +82,42 @@ INLINE tensor output_of(const job *j, int n)
                     t->token_stride, t->dim_stride,   {like.type, like.layout, like.width}};
 }
 
+/* Where a token is read and written, and where it stands. */
+typedef struct {
+    spot from, to;
+    long position;
+} route;
+
 /* In place, a store may alias the next load, so each batch of loads is written out before its stores. */
-INLINE void turn_heads(const job *j, int batch, int head, int heads_end, int token, int first, const turn by[OUTPUTS])
+INLINE void turn_heads(const job *j, route r, int head, int heads_end, int first, const turn by[OUTPUTS])
 {
     for (; head < heads_end; head += HEADS_IN_FLIGHT) {
         pairs loaded[HEADS_IN_FLIGHT];
         FOR_UNROLLED (i, HEADS_IN_FLIGHT)
-            loaded[i] = load_pairs(&j->q, batch, min(head + i, heads_end - 1), token, first);
+            loaded[i] = load_pairs(&j->q, r.from, min(head + i, heads_end - 1), first);
         FOR_UNROLLED (n, OUTPUTS)
             FOR_UNROLLED (i, HEADS_IN_FLIGHT) {
                 const tensor out = output_of(j, n);
                 const chunk x = loaded[i].x, y = loaded[i].y, cosine = by[n].cos, sine = by[n].sin;
                 if (head + i < heads_end)
-                    store_pairs(&out, batch, head + i, token, first,
-                                (pairs){x * cosine - y * sine, y * cosine + x * sine});
+                    store_pairs(&out, r.to, head + i, first, (pairs){x * cosine - y * sine, y * cosine + x * sine});
             }
     }
 }
 
-INLINE void copy_heads(const job *j, int batch, int head, int heads_end, int token, int first, float gain)
+INLINE void copy_heads(const job *j, route r, int head, int heads_end, int first, float gain)
 {
     const tensor from = columns_of(&j->q, WIDTH, DIM - WIDTH);
     for (; head < heads_end; head += HEADS_IN_FLIGHT) {
         chunk loaded[HEADS_IN_FLIGHT];
         FOR_UNROLLED (i, HEADS_IN_FLIGHT)
-            loaded[i] = load_chunk(&from, row_at(&from, batch, min(head + i, heads_end - 1), token), first);
+            loaded[i] =
+                load_chunk(&from, row_at(&from, r.from.item, min(head + i, heads_end - 1), r.from.token), first);
         FOR_UNROLLED (n, OUTPUTS)
             FOR_UNROLLED (i, HEADS_IN_FLIGHT) {
                 const tensor out = output_of(j, n), to = columns_of(&out, WIDTH, DIM - WIDTH);
                 if (head + i < heads_end)
-                    store_chunk(&to, row_at(&to, batch, head + i, token), first, loaded[i] * gain);
+                    store_chunk(&to, row_at(&to, r.to.item, head + i, r.to.token), first, loaded[i] * gain);
             }
     }
 }
@@ -121,30 +127,59 @@ INLINE bool is_needed(const job *j, int batch, long position)
     if (!j->positions.near_queries)
         return true;
     global const int2 *ranges = array_row(j, j->positions.q_ranges, batch);
+    const int queries = j->is_planned ? sequence_of(j, batch).sizes.queries : j->positions.near_queries;
     bool near = false;
-    for (int granule = 0; granule * FAR_POSITION_GRANULE < j->positions.near_queries; granule++)
+    for (int granule = 0; granule * FAR_POSITION_GRANULE < queries; granule++)
         near |=
             ranges[granule].x - position < j->positions.window && position - ranges[granule].y < j->positions.window;
     return near;
+}
+
+/* For the n-th token that the launch takes of a sequence. Returns whether there is one. */
+INLINE bool find_route(const job *j, int batch, int n, route *r)
+{
+    if (!j->is_planned) {
+        *r = (route){{batch, n}, {batch, n}, position_of(j, position_ids(j), j->positions.track, batch, n)};
+        return true;
+    }
+    const far_sequence own = sequence_of(j, batch);
+    const int turns = j->positions.turns;
+    if (turns == FAR_TURNS_QUERIES) {
+        if (n >= own.sizes.queries || !own.sizes.keys)
+            return false;
+        const spot at = {batch, own.q_first + n};
+        *r = (route){at, at, position_of(j, position_ids(j), query_track(j, &own), batch, n)};
+        return true;
+    }
+    const int key = turns == FAR_TURNS_NEAR_KEYS ? max(own.near_low, 0) + n : n;
+    if (key >= own.sizes.keys || (turns == FAR_TURNS_NEAR_KEYS && key >= own.sizes.queries + own.near_high))
+        return false;
+    *r = (route){locate_key(j, batch, key),
+                 {batch, turns == FAR_TURNS_KEYS ? key : own.other_first + key},
+                 position_of(j, position_ids(j), j->positions.track, batch, key)};
+    if (is_in_bad_page(j, r->from))
+        *r = (route){{0, 0}, r->to, FAR_NO_POSITION};
+    return true;
 }
 
 KERNEL rotate_rows(JOB_ARGUMENTS)
 {
     DECLARE_JOB(j);
     const piece p = piece_at(&j, get_group_id(0), j.grid.queries * ROW_CHUNKS, 1);
-    if (!p.live)
+    route r;
+    if (!p.live || !find_route(&j, p.batch, (uint)p.index / ROW_CHUNKS, &r))
         return;
-    const int token = (uint)p.index / ROW_CHUNKS, own = (uint)p.index % ROW_CHUNKS;
+    const int own = (uint)p.index % ROW_CHUNKS;
     const int head = p.head * FAR_HEADS_TOGETHER, heads_end = min(head + FAR_HEADS_TOGETHER, j.grid.keys);
-    const long position = position_of(&j, position_ids(&j), j.positions.track, p.batch, token);
-    if (!is_needed(&j, p.batch, position))
+    const long position = r.position;
+    if (position != FAR_NO_POSITION && !is_needed(&j, p.batch, position))
         return;
 
     float gain = position == FAR_NO_POSITION ? NAN : 1.0f;
     if (j.positions.log_n_factor != 0.0f)
         gain *= fmax(1.0f, log((float)(position + 1)) * j.positions.log_n_factor);
     if (WIDTH < DIM && own >= PAIR_CHUNKS) {
-        copy_heads(&j, p.batch, head, heads_end, token, (own - PAIR_CHUNKS) * CHUNK, gain);
+        copy_heads(&j, r, head, heads_end, (own - PAIR_CHUNKS) * CHUNK, gain);
         return;
     }
     turn by[OUTPUTS];
@@ -155,5 +190,5 @@ KERNEL rotate_rows(JOB_ARGUMENTS)
         by[n].cos *= gain;
         by[n].sin *= gain;
     }
-    turn_heads(&j, p.batch, head, heads_end, token, own * CHUNK, by);
+    turn_heads(&j, r, head, heads_end, own * CHUNK, by);
 }

@@ -20,5 +20,6 @@ KERNEL mark_lines(JOB_ARGUMENTS)
     global const int *columns = array_at(&j, j.sparse.columns, p.batch, p.head);
     global const int *offsets = array_at(&j, j.sparse.offsets, p.batch, p.head);
     column_bits[p.index] = bits_of(columns, j.sparse.max_columns, 32 * p.index, false);
-    offset_bits[p.index] = bits_of(offsets, j.sparse.max_offsets, j.grid.keys - 32 * (p.index + 1), true);
+    offset_bits[p.index] =
+        bits_of(offsets, j.sparse.max_offsets, sequence_of(&j, p.batch).sizes.keys - 32 * (p.index + 1), true);
 }

@@ -32,13 +32,14 @@ KERNEL plan_blocks(JOB_ARGUMENTS)
 {
     DECLARE_JOB(j);
     const piece p = piece_at(&j, get_group_id(0), DIVIDE_UP(j.grid.queries, FAR_SPARSE_TILE), 1);
-    if (!p.live)
+    const far_sizes own = sequence_of(&j, p.batch).sizes;
+    if (p.index * FAR_SPARSE_TILE >= own.queries)
         return;
     global const int *columns = array_at(&j, j.sparse.columns, p.batch, p.head);
     global const int *offsets = array_at(&j, j.sparse.offsets, p.batch, p.head);
     global const span *spans = array_at(&j, j.sparse.spans, p.batch, p.head);
     global span *plan = plan_at(&j, p.batch, p.head, p.index);
-    const int end = block_end(&j, p.index), start = end - FAR_SPARSE_TILE;
+    const int end = block_end(own, p.index), start = end - FAR_SPARSE_TILE;
 
     span first = {0};
     const int reached = count_below(offsets, 0, j.sparse.max_offsets, end);

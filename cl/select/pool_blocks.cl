@@ -3,10 +3,11 @@
  * Both are stored transposed: the queries in groups of FAR_BLOCKS_TOGETHER, and the keys whole, once for each KV head,
  * in the place of its first query head. */
 
-INLINE void pool(const job *j, const tensor *t, const piece *p, int tokens, global float *means, long dim_stride)
+INLINE void pool(const job *j, const tensor *t, const piece *p, int token_0, int tokens, global float *means,
+                 long dim_stride)
 {
     const int size = j->sparse.block_size, first = p->index * size, rows = min(size, tokens - first);
-    global const uchar *start = row_at(t, p->batch, p->head / t->group, first);
+    global const uchar *start = row_at(t, p->batch, p->head / t->group, token_0 + first);
     for (int column = get_local_id(0) % ROW_THREADS * CHUNK; column < t->format.width; column += ROW_THREADS * CHUNK) {
         chunk sum = 0.0f;
         OVERLAP_LOADS
@@ -24,14 +25,15 @@ KERNEL pool_blocks(JOB_ARGUMENTS)
     DECLARE_JOB(j);
     const int key_blocks = DIVIDE_UP(j.grid.keys, j.sparse.block_size);
     const piece p = piece_at(&j, get_group_id(0), key_blocks, ROW_THREADS);
-    if (!p.live)
+    const far_sequence own = sequence_of(&j, p.batch);
+    if (p.index >= DIVIDE_UP(own.sizes.keys, j.sparse.block_size))
         return;
     global float *pooled_q = array_at(&j, j.sparse.pooled_q, p.batch, p.head);
     global float *pooled_k = array_at(&j, j.sparse.pooled_k, p.batch, p.head);
     const int place = p.index % FAR_BLOCKS_TOGETHER;
-    if (j.heads[p.head].blocks && p.index * j.sparse.block_size < j.grid.queries)
-        pool(&j, &j.q, &p, j.grid.queries, pooled_q + (long)(p.index - place) * j.q.format.width + place,
-             FAR_BLOCKS_TOGETHER);
+    if (j.heads[p.head].blocks && p.index * j.sparse.block_size < own.sizes.queries)
+        pool(&j, &j.q, &p, own.q_first, own.sizes.queries,
+             pooled_q + (long)(p.index - place) * j.q.format.width + place, FAR_BLOCKS_TOGETHER);
     if (p.head % j.k.group == 0)
-        pool(&j, &j.k, &p, j.grid.keys, pooled_k + p.index, key_blocks);
+        pool(&j, &j.k, &p, own.k_first, own.sizes.keys, pooled_k + p.index, key_blocks);
 }

@@ -3,12 +3,13 @@
 KERNEL sum_diagonals(JOB_ARGUMENTS)
 {
     DECLARE_JOB(j);
-    const int keys = j.grid.keys, rows = j.sparse.strip_rows;
-    const piece p = piece_at(&j, get_group_id(0), keys, 1);
-    if (!p.live)
+    const piece p = piece_at(&j, get_group_id(0), j.grid.keys, 1);
+    const far_sizes own = sequence_of(&j, p.batch).sizes;
+    const int keys = own.keys, rows = j.sparse.strip_rows;
+    if (p.index >= keys)
         return;
 
-    const int slots = min(j.grid.queries, FAR_LAST_QUERIES), first_key = keys - slots - p.index;
+    const int slots = min(own.queries, FAR_LAST_QUERIES), first_key = keys - slots - p.index;
     global const float *strips = array_at(&j, j.sparse.strips, p.batch, p.head);
     float sum = 0.0f;
     for (int strip = max(first_key, 0) / rows; strip * rows < first_key + slots; strip++)

@@ -9,11 +9,12 @@ typedef enum far_path {
     FAR_PATH_AUTO = 0, /* the fastest path that takes the call */
     FAR_PATH_GENERIC,  /* every device, every call */
     FAR_PATH_CPU,      /* CPU devices, every call */
-    FAR_PATH_HOPPER,   /* tensor cores of NVIDIA sm_90; docs/attention.md lists the calls that it takes */
+    FAR_PATH_MMA,      /* tensor cores of NVIDIA sm_80 and later; docs/attention.md lists the calls that it takes */
+    FAR_PATH_HOPPER,   /* those of sm_90, for fewer calls */
     FAR_PATH_COUNT,
 } far_path;
 
-/* "auto", "generic", "cpu" or "hopper". */
+/* "auto", "generic", "cpu", "mma" or "hopper". */
 FAR_API const char *far_path_name(far_path path);
 
 typedef struct far_device_info {

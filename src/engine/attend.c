@@ -1,72 +1,91 @@
-/* The first loop: one launch, or for a task with few rows, one that is split over its keys and a merge. */
+/* The first loop: a launch for the steps of a batch, and one for its prompts. */
 #include "engine/grid.h"
 #include "engine/ladder.h"
 #include "engine/view.h"
-/* The task's ending alone: what its rows add to the state is in `parts` states, which the caller binds. */
-static far_task ending_of(const far_task *task, int parts)
+
+static int step_queries(const far_task *task)
 {
-    far_task merge = *task;
-    merge.params.grid.parts = parts;
-    far_task_unbind(&merge, FAR_SLOT_PART_M);
-    far_task_unbind(&merge, FAR_SLOT_PART_L);
-    far_task_unbind(&merge, FAR_SLOT_PART_O);
-    return merge;
+    return (int)far_max(FAR_STEP_ROWS / task->params.views[FAR_SLOT_K].group, 1);
 }
 
-static far_status launch_split(far_submission *submission, far_kernel *kernel, const far_variant *variant,
-                               far_task *task)
+static far_status run(far_submission *submission, far_task *task, int kind, far_rung_launch *launch)
 {
-    const far_grid *grid = &task->params.grid;
-    const int64_t states = (int64_t)grid->parts * grid->batches;
-    far_view o = far_aligned_view(FAR_F32, variant->v.width, grid->heads, grid->queries);
-    far_view m = far_packed_view((far_format){FAR_F32, FAR_CONTIGUOUS, 1}, grid->heads, grid->queries), l = m;
-    cl_mem scratch = NULL;
-    FAR_TRY(far_submission_scratch(submission, states * (o.batch_stride + 2 * m.batch_stride), &scratch, &o.offset));
-    m.offset = o.offset + states * o.batch_stride;
-    l.offset = m.offset + states * m.batch_stride;
-
-    far_task merge = ending_of(task, grid->parts);
-    far_task_bind(&merge, FAR_SLOT_PART_M, scratch, m);
-    far_task_bind(&merge, FAR_SLOT_PART_L, scratch, l);
-    far_task_bind(&merge, FAR_SLOT_PART_O, scratch, o);
-
-    far_task_bind(task, FAR_SLOT_M, scratch, m);
-    far_task_bind(task, FAR_SLOT_L, scratch, l);
-    far_task_bind(task, FAR_SLOT_O, scratch, o);
-    far_task_unbind(task, FAR_SLOT_OUT);
-    far_task_unbind(task, FAR_SLOT_LSE);
-    task->params.reads_state = false;
-    task->params.writes_state = true;
-    FAR_TRY(far_grid_launch(submission, kernel, variant, task));
-    return far_engine_merge(submission, &merge);
+    far_tiles used;
+    task->kind = kind;
+    return far_ladder_run(submission, FAR_LOOP_ATTEND, task, launch, &used);
 }
 
-static far_status launch(far_submission *submission, far_kernel *kernel, const far_variant *variant,
-                         const far_task *task)
+static far_status attend_ragged(far_submission *submission, far_task *task)
 {
-    far_task planned = *task;
-    const bool may_split = task->walk < FAR_WALK_BAND_BY_HEAD; /* the sparse walks ignore key intervals */
-    far_grid_plan(&planned, variant, &submission->context->device, may_split);
-    if (planned.params.grid.parts > 1)
-        return launch_split(submission, kernel, variant, &planned);
+    if (task->kind == FAR_SPARSE_PROMPTS)
+        return run(submission, task, FAR_SPARSE_PROMPTS, far_grid_run);
+    task->batch.planning.step_queries = (short)step_queries(task);
+    if (far_min(task->params.grid.queries, task->batch.planning.q_tokens) <= step_queries(task))
+        return run(submission, task, FAR_STEPS, far_grid_run);
+    if (!far_task_is_packed(task))
+        return run(submission, task, FAR_PROMPTS, far_grid_run);
 
-    /* Other lengths may be split, and a new length must not stop to compile. */
-    if (may_split)
-        far_engine_prepare_merge(submission);
-    return far_grid_launch(submission, kernel, variant, &planned);
+    /* A refusal must not come after some rows have been written. */
+    far_submission rehearsal = far_submission_rehearsal(submission);
+    FAR_TRY(run(&rehearsal, task, FAR_STEPS, far_grid_run));
+    FAR_TRY(run(&rehearsal, task, FAR_PROMPTS, far_grid_run));
+    FAR_TRY(run(submission, task, FAR_STEPS, far_grid_run));
+    return run(submission, task, FAR_PROMPTS, far_grid_run);
+}
+
+/* A uniform batch as a plan takes it. */
+static far_planning planning_of(const far_params *params)
+{
+    const far_grid *grid = &params->grid;
+    return (far_planning){.low = params->band.low,
+                          .high = params->band.high,
+                          .near_low = params->of.positions.near_low,
+                          .near_high = params->of.positions.near_high,
+                          .sequences = grid->batches,
+                          .q_tokens = grid->queries,
+                          .k_tokens = grid->keys,
+                          .max_queries = grid->queries,
+                          .max_keys = grid->keys,
+                          .extents = {grid->queries, grid->keys, grid->keys}};
+}
+
+static far_status attend_uniform(far_submission *submission, far_task *task)
+{
+    far_grid *grid = &task->params.grid;
+    const far_sizes sizes = {grid->queries, grid->keys, task->params.band.low, task->params.band.high};
+    grid->keys = (int)far_max(far_seen_keys(sizes), 1);
+    const bool is_step = far_walk_splits(task->walk) && grid->queries <= step_queries(task);
+    if (!is_step || !task->is_invariant)
+        return run(submission, task, is_step ? FAR_STEPS : FAR_PROMPTS, far_grid_run);
+
+    /* Only a plan has counters for any number of split sequences. */
+    task->batch.planning = planning_of(&task->params);
+    return attend_ragged(submission, task);
+}
+
+static far_status launch_nothing(far_submission *submission, far_kernel *kernel, const far_variant *variant,
+                                 const far_task *task)
+{
+    (void)submission, (void)kernel, (void)variant, (void)task;
+    return FAR_OK;
 }
 
 far_status far_engine_attend(far_submission *submission, const far_task *task)
 {
-    /* The keys after the last that any query sees may be the unwritten end of a cache, and 0 x NaN is NaN. */
-    far_task seen = *task;
-    far_grid *grid = &seen.params.grid;
-    grid->keys = (int)far_clamp((int64_t)grid->queries + task->params.band.high, 1, grid->keys);
-
-    if (far_task_is_empty(&seen)) {
-        const far_task ending = ending_of(task, 0);
-        return far_engine_merge(submission, &ending);
+    far_task own = *task;
+    if (!far_task_has_rows(task))
+        return FAR_OK;
+    if (!far_task_is_ragged(task) && !task->params.grid.keys) {
+        far_task_unbind(&own, FAR_SLOT_ADDED_L);
+        return far_engine_merge(submission, &own);
     }
-    far_tiles used;
-    return far_ladder_run(submission, FAR_LOOP_ATTEND, &seen, launch, &used);
+    FAR_TRY(far_task_is_ragged(task) ? attend_ragged(submission, &own) : attend_uniform(submission, &own));
+
+    /* Whoever prepares a call wants no other length of it to compile either. */
+    if (submission->call.prepare && !submission->is_rehearsal && far_walk_splits(task->walk) &&
+        !task->prepares_pattern) {
+        run(submission, &own, FAR_STEPS, launch_nothing);
+        run(submission, &own, FAR_PROMPTS, launch_nothing);
+    }
+    return FAR_OK;
 }

@@ -18,24 +18,53 @@ typedef enum far_walk {
     FAR_WALK_BLOCK_SPARSE,
 } far_walk;
 
-/* A request, in the kernels' terms. Of the grid, only the sizes and the listed heads are filled in, and for a merge,
- * `parts`. */
-typedef struct far_task {
-    cl_mem buffers[FAR_SLOT_COUNT];
-    far_params params;
-    far_walk walk;
-    bool prepares_pattern; /* if so, it may leave a forced path that objects to it */
-} far_task;
+/* The sparse walks ignore key intervals. */
+static inline bool far_walk_splits(far_walk walk) { return walk < FAR_WALK_BAND_BY_HEAD; }
 
 typedef struct far_binding {
     cl_mem buffer;
     far_view view;
 } far_binding;
 
-static inline bool far_task_is_empty(const far_task *task)
+/* Sequences that differ, as cl/plan.cl takes them. */
+typedef struct far_batch {
+    far_binding q_starts, k_starts, k_lengths, q_offsets;
+    far_planning planning; /* a uniform batch has no `sequences` */
+} far_batch;
+
+/* The extents of far_planning. */
+enum { FAR_Q_EXTENT, FAR_K_EXTENT, FAR_OTHER_EXTENT };
+
+/* A request, in the kernels' terms. Of the grid, only the sizes and the listed heads are filled in. */
+typedef struct far_task {
+    cl_mem buffers[FAR_SLOT_COUNT];
+    far_params params;
+    far_batch batch;
+    far_walk walk;
+    int kind; /* of the sequences that a launch covers: FAR_PROMPTS and so on */
+    bool is_invariant;
+    bool prepares_pattern; /* if so, it may leave a forced path that objects to it */
+} far_task;
+
+static inline bool far_task_is_ragged(const far_task *task) { return task->batch.planning.sequences != 0; }
+static inline bool far_task_is_packed(const far_task *task) { return task->batch.q_starts.view.format.type != 0; }
+static inline bool far_task_is_paged(const far_task *task) { return task->params.paging.page_size != 0; }
+
+/* A larger group than those kernels hold goes to the ones for prompts, which read its keys fewer times. */
+static inline bool far_task_suits_step_kernel(const far_task *task)
+{
+    return task->kind == FAR_STEPS && task->params.views[FAR_SLOT_K].group <= FAR_STEP_ROWS;
+}
+
+static inline bool far_task_has_rows(const far_task *task)
 {
     const far_grid *grid = &task->params.grid;
-    return !grid->batches || !grid->heads || !grid->queries || !grid->keys;
+    return grid->batches && grid->heads && (far_task_is_ragged(task) ? task->batch.planning.q_tokens : grid->queries);
+}
+
+static inline bool far_task_is_empty(const far_task *task)
+{
+    return !far_task_has_rows(task) || !task->params.grid.keys;
 }
 
 /* Attends with Q, K and V, from and into the state if the task says so. */
@@ -48,13 +77,7 @@ far_status far_engine_key_scores(far_submission *submission, const far_task *tas
  * how many rows its blocks had. */
 far_status far_engine_weights(far_submission *submission, const far_task *task, int *strip_rows);
 
-/* Of any path. Arrays that are read in whole tiles are padded by this much. */
-enum { FAR_MAX_TILE_KEYS = 256 };
-
 /* See cl/merge.cl. */
 far_status far_engine_merge(far_submission *submission, const far_task *task);
-
-/* Builds the merge kernel, if the device can, without launching it. */
-void far_engine_prepare_merge(const far_submission *submission);
 
 #endif

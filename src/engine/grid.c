@@ -1,19 +1,20 @@
 #include "engine/grid.h"
 
+#include "cut.h"
+#include "engine/layout.h"
 #include "engine/path.h"
-#include "runtime/numbers.h"
+#include "engine/plan.h"
+#include "engine/utility.h"
 #include "runtime/workspace.h"
 
-/* The K and V of a section. Small sections keep them in the cache. The last is as large as an H100's L2 can bear, so
- * that it has enough short items to even out the end of the launch. */
-enum { SECTION_BYTES = 8 << 20, LAST_SECTION_BYTES = 24 << 20 };
+#include <farattn/attention.h>
 
-/* A shorter part costs more in storing and merging its state than it saves. */
-enum { MIN_PART_TILES = 4 };
+/* A bound on the items may be far too high, and even work-groups that find none take time. */
+enum { MAX_PLANNED_WAVES = 64 };
 
 static int64_t resident_groups(const far_variant *variant, const far_device *device)
 {
-    return (int64_t)device->info.compute_units * far_paths[variant->path]->groups_per_unit;
+    return (int64_t)device->info.compute_units * variant->tiles.per_unit;
 }
 
 /* How many neighbouring heads walk through the same keys. */
@@ -27,11 +28,13 @@ static int sharing_heads(const far_task *task)
 static int choose_pack(const far_task *task, const far_tiles *tiles)
 {
     const int group = sharing_heads(task);
+    const int64_t typical = task->kind == FAR_STEPS ? 1 : FAR_MAX_TOKENS;
+    const int64_t queries = far_task_is_ragged(task) ? typical : task->params.grid.queries;
     int best = 1;
     int64_t fewest = INT64_MAX;
     for (int pack = 1; pack <= group && pack <= tiles->block_rows; pack++) {
         const int item_tokens = tiles->block_rows / pack * tiles->blocks;
-        const int64_t items = group / pack * far_divide_up(task->params.grid.queries, item_tokens);
+        const int64_t items = group / pack * far_divide_up(queries, item_tokens);
         if (group % pack == 0 && items <= fewest) {
             fewest = items;
             best = pack;
@@ -40,64 +43,90 @@ static int choose_pack(const far_task *task, const far_tiles *tiles)
     return best;
 }
 
-static void split_keys(far_grid *grid, const far_band *band, const far_tiles *tiles, int64_t wanted_parts)
+/* Batch-invariant prompts stay whole, as cutting each as if it were alone would take far too much scratch. */
+static bool may_split(const far_task *task, const far_variant *variant)
 {
-    const int64_t first = far_max(band->low, 0) / tiles->keys * tiles->keys;
-    const int64_t span = far_min((int64_t)grid->queries + band->high, grid->keys) - first;
-    const int64_t item_keys = (int64_t)band->high - band->low + (int64_t)grid->block_tokens * tiles->blocks;
-    const int64_t parts = far_min(wanted_parts, span / tiles->keys / MIN_PART_TILES);
-    if (parts < 2 || 2 * item_keys < span) /* most parts of a narrow window's items would be empty */
-        return;
-    grid->first_key = (int)first;
-    grid->part_keys = (int)far_round_up(far_divide_up(span, parts), tiles->keys);
-    grid->parts = (int)far_divide_up(span, grid->part_keys);
+    return variant->loop == FAR_LOOP_ATTEND && far_walk_splits(task->walk) &&
+           (task->kind == FAR_STEPS || !task->is_invariant);
 }
 
-/* Issuing the longest items of many units first balances the load, as long as their keys stay in the cache. */
-static int choose_section(const far_task *task, int units, int64_t section_bytes)
-{
-    const far_grid *grid = &task->params.grid;
-    const far_band *band = &task->params.band;
-    const far_format *k = &task->params.views[FAR_SLOT_K].format, *v = &task->params.views[FAR_SLOT_V].format;
-    const bool equal_items = band->low <= -grid->queries && band->high >= grid->keys;
-    const int64_t row_bytes = (int64_t)far_type_size((far_type)k->type) * (k->width + v->width);
-    const int64_t kv_heads = equal_items ? 1 : far_max(section_bytes / (row_bytes * grid->keys), 1);
-    return (int)far_min(kv_heads * (sharing_heads(task) / grid->pack), units);
-}
-
-void far_grid_plan(far_task *task, const far_variant *variant, const far_device *device, bool may_split)
+static far_cutter pack_blocks(far_task *task, const far_variant *variant, const far_device *device)
 {
     const far_tiles *tiles = &variant->tiles;
     far_grid *grid = &task->params.grid;
     grid->pack = choose_pack(task, tiles);
     grid->pack_reciprocal = (int)far_divide_up(1 << 16, grid->pack);
     grid->block_tokens = tiles->block_rows / grid->pack;
-    grid->ranks = (int)far_divide_up(grid->queries, (int64_t)grid->block_tokens * tiles->blocks);
-    grid->reverse = task->params.band.high < grid->keys;
 
-    const int packs = grid->batches * (grid->listed_heads ? grid->listed_heads : grid->heads / grid->pack);
-    grid->parts = 1;
-    if (may_split)
-        split_keys(grid, &task->params.band, tiles, resident_groups(variant, device) / packs / grid->ranks);
-    grid->items = packs * grid->parts * grid->ranks;
-    grid->section = choose_section(task, packs * grid->parts, SECTION_BYTES);
-    grid->last_section = choose_section(task, packs * grid->parts, LAST_SECTION_BYTES);
+    /* A split pack has two items or more, and the workspace a counter for each. */
+    const int64_t groups = far_min(resident_groups(variant, device), 2 * FAR_MAX_ARRIVALS / FAR_MAX_WAVES);
+    return (far_cutter){.item_tokens = grid->block_tokens * tiles->blocks,
+                        .tile_keys = tiles->keys,
+                        .packs = grid->listed_heads ? grid->listed_heads : grid->heads / grid->pack,
+                        .packs_a_key_head = sharing_heads(task) / grid->pack,
+                        .key_bytes = far_row_bytes(variant->k.type, variant->k.width) +
+                                     far_row_bytes(variant->v.type, variant->v.width),
+                        .groups = may_split(task, variant) ? (int)groups : 0,
+                        .is_invariant = task->is_invariant};
 }
 
-far_status far_grid_launch(far_submission *submission, far_kernel *kernel, const far_variant *variant, far_task *task)
+static far_plan_bounds cut_uniform(far_task *task, far_cutter cutter)
+{
+    far_grid *grid = &task->params.grid;
+    const far_sizes sizes = {grid->queries, grid->keys, task->params.band.low, task->params.band.high};
+    const far_cut cut = grid->cut = far_cut_of(cutter, sizes, grid->batches * far_work(cutter, sizes), grid->batches);
+    const int64_t split_tokens = cut.parts > 1 ? (int64_t)grid->batches * grid->queries : 0;
+    return (far_plan_bounds){(int64_t)grid->batches * cut.parts * cut.ranks, split_tokens, split_tokens * cut.parts};
+}
+
+static far_status take_scratch(far_submission *submission, far_task *task, const far_variant *variant,
+                               far_cutter cutter, far_plan_bounds bounds)
+{
+    far_grid *grid = &task->params.grid;
+    const int64_t start = far_submission_scratch_start(submission);
+    int64_t taken = start, offset = 0;
+    if (far_task_is_ragged(task))
+        far_plan_lay_out(task, cutter, bounds, &taken);
+    grid->parts =
+        far_take_array(&taken, bounds.state_tokens * grid->heads, FAR_PART_HEAD + variant->v.width, sizeof(float));
+    return taken > start ? far_submission_scratch(submission, taken - start, &task->buffers[FAR_SLOT_PLAN], &offset)
+                         : FAR_OK;
+}
+
+static int64_t count_groups(const far_task *task, const far_variant *variant, const far_device *device)
+{
+    const int64_t items = task->params.grid.items, resident = resident_groups(variant, device);
+    if (far_paths[variant->path]->persistent)
+        return far_min(items, resident);
+    return far_task_is_ragged(task) ? far_min(items, MAX_PLANNED_WAVES * resident) : items;
+}
+
+far_status far_grid_run(far_submission *submission, far_kernel *kernel, const far_variant *variant,
+                        const far_task *task)
 {
     far_context *context = submission->context;
-    int64_t groups = task->params.grid.items;
-    if (far_paths[variant->path]->persistent) {
-        groups = far_min(groups, resident_groups(variant, &context->device));
-        if (!task->buffers[FAR_SLOT_WORKSPACE])
-            FAR_TRY(far_workspace_get(context, &task->buffers[FAR_SLOT_WORKSPACE]));
-    }
-    const far_arguments arguments = {task->buffers, FAR_SLOT_COUNT, &task->params, sizeof task->params};
-    FAR_TRY(far_submission_launch(submission, kernel, (size_t)groups, &arguments));
+    far_task own = *task;
+    const far_cutter cutter = pack_blocks(&own, variant, &context->device);
+    const far_plan_bounds bounds = far_task_is_ragged(task) ? far_plan_bound(&own, cutter) : cut_uniform(&own, cutter);
+    own.params.grid.items = (int)far_min(bounds.entries * cutter.packs, INT32_MAX);
+    FAR_TRY(take_scratch(submission, &own, variant, cutter, bounds));
+    if (!own.buffers[FAR_SLOT_WORKSPACE])
+        FAR_TRY(far_workspace_get(context, &own.buffers[FAR_SLOT_WORKSPACE]));
 
+    /* Other lengths may be split, and a new length must not stop to compile. */
+    const bool needs_merge = cutter.groups && !(variant->for_steps && far_paths[variant->path]->merges_steps);
+    if (needs_merge && !bounds.split_tokens)
+        far_utility_build(submission, FAR_MERGE_PARTS);
+
+    if (far_task_is_ragged(task))
+        FAR_TRY(far_plan_launch(submission, &own));
+    const far_arguments arguments = {own.buffers, FAR_SLOT_COUNT, &own.params, sizeof own.params};
+    FAR_TRY(
+        far_submission_launch(submission, kernel, (size_t)count_groups(&own, variant, &context->device), &arguments));
     submission->report.path = (far_path)variant->path;
     submission->report.tile_rows = variant->tiles.blocks * variant->tiles.block_rows;
     submission->report.tile_keys = variant->tiles.keys;
-    return FAR_OK;
+    if (!needs_merge)
+        return FAR_OK;
+    return far_utility_run_flat(submission, FAR_MERGE_PARTS, &own, bounds.split_tokens * own.params.grid.heads);
 }

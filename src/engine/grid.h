@@ -4,11 +4,9 @@
 
 #include "engine/variant.h"
 
-/* Completes the task's grid for these tiles. With `may_split`, a task with too few rows to fill the device is also cut
- * along its keys. */
-void far_grid_plan(far_task *task, const far_variant *variant, const far_device *device, bool may_split);
-
-/* Launches a planned task, with the context's workspace unless it has its own. */
-far_status far_grid_launch(far_submission *submission, far_kernel *kernel, const far_variant *variant, far_task *task);
+/* Launches the kernel, with the context's workspace unless the task has its own. A ragged task is planned first. One
+ * with too few rows to fill the device is also cut along its keys, and its parts are then merged. */
+far_status far_grid_run(far_submission *submission, far_kernel *kernel, const far_variant *variant,
+                        const far_task *task);
 
 #endif

@@ -3,14 +3,6 @@
 #include "engine/ladder.h"
 #include "engine/view.h"
 
-static far_status launch(far_submission *submission, far_kernel *kernel, const far_variant *variant,
-                         const far_task *task)
-{
-    far_task planned = *task;
-    far_grid_plan(&planned, variant, &submission->context->device, false);
-    return far_grid_launch(submission, kernel, variant, &planned);
-}
-
 /* Without queries every score is zero, as is the l of an emptied state. */
 static far_status clear_scores(far_submission *submission, const far_task *task)
 {
@@ -34,8 +26,14 @@ far_status far_engine_weights(far_submission *submission, const far_task *task, 
     swapped.params.views[FAR_SLOT_BIAS].token_stride = from->views[FAR_SLOT_BIAS].dim_stride;
     swapped.params.views[FAR_SLOT_BIAS].dim_stride = from->views[FAR_SLOT_BIAS].token_stride;
 
+    far_planning *planning = &swapped.batch.planning;
+    planning->options |= FAR_EXCHANGED;
+    planning->extents[FAR_Q_EXTENT] = task->batch.planning.extents[FAR_K_EXTENT];
+    planning->extents[FAR_K_EXTENT] = task->batch.planning.extents[FAR_Q_EXTENT];
+
     far_tiles used = {0};
-    FAR_TRY(far_ladder_run(submission, strip_rows ? FAR_LOOP_LINE_SUMS : FAR_LOOP_KEY_SCORES, &swapped, launch, &used));
+    FAR_TRY(far_ladder_run(submission, strip_rows ? FAR_LOOP_LINE_SUMS : FAR_LOOP_KEY_SCORES, &swapped, far_grid_run,
+                           &used));
     if (strip_rows)
         *strip_rows = used.block_rows;
     return FAR_OK;
@@ -57,6 +55,7 @@ far_status far_engine_key_scores(far_submission *submission, const far_task *tas
     far_task totalling = scoring;
     totalling.params.lse_unit = 1;
     far_task_unbind(&totalling, FAR_SLOT_OUT);
+    far_task_unbind(&totalling, FAR_SLOT_ADDED_L);
     FAR_TRY(far_engine_merge(submission, &totalling));
     return far_engine_weights(submission, &scoring, NULL);
 }

@@ -6,6 +6,7 @@
 const far_path_rules *const far_paths[FAR_PATH_COUNT] = {
     [FAR_PATH_GENERIC] = &far_generic_path,
     [FAR_PATH_CPU] = &far_cpu_path,
+    [FAR_PATH_MMA] = &far_mma_path,
     [FAR_PATH_HOPPER] = &far_hopper_path,
 };
 
@@ -32,7 +33,7 @@ static far_status run_path(far_submission *submission, far_path path, far_loop l
     if (objection)
         return FAR_FAIL(FAR_UNSUPPORTED, "the %s path cannot take this call: %s", far_path_name(path), objection);
 
-    far_variant variant = far_variant_of(loop, path, task);
+    far_variant variant = far_variant_of(loop, path, task, &submission->context->device);
     far_tiles rungs[FAR_MAX_RUNGS];
     const int count = rules->rungs(&submission->context->device, &variant, rungs);
     far_status status = FAR_UNSUPPORTED;
@@ -53,7 +54,7 @@ far_status far_ladder_run(far_submission *submission, far_loop loop, const far_t
 
     far_status status = FAR_UNSUPPORTED;
     for (int path = FAR_PATH_COUNT - 1; path > FAR_PATH_AUTO && status == FAR_UNSUPPORTED; path--)
-        if (context->device.info.has_path[path])
+        if (context->device.info.has_path[path] && !(far_paths[path]->defers && far_paths[path]->defers(task)))
             status = run_path(submission, (far_path)path, loop, task, launch, used);
     return status;
 }

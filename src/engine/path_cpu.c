@@ -2,9 +2,9 @@
 #include "runtime/numbers.h"
 
 /* Vector loads on a CPU need no alignment. */
-static void adjust(far_variant *variant, const far_task *task)
+static void adjust(far_variant *variant, const far_task *task, const far_device *device)
 {
-    (void)task;
+    (void)task, (void)device;
     far_format *formats[] = {&variant->q, &variant->k, &variant->v, &variant->out, &variant->o};
     for (size_t i = 0; i < FAR_COUNT(formats); i++)
         formats[i]->layout = (int)far_min(formats[i]->layout, FAR_CONTIGUOUS);
@@ -21,16 +21,19 @@ static int rungs(const far_device *device, const far_variant *variant, far_tiles
            (size_t)rows * (size_t)(variant->k.width + variant->v.width) * sizeof(float) > device->stack_bytes / 3)
         rows /= 2;
 
-    tiles[0] = (far_tiles){.threads = 1, .blocks = 1, .block_rows = rows, .keys = 64, .strip_sums = strip_sums};
-    tiles[1] = (far_tiles){.threads = 1, .blocks = 1, .block_rows = 16, .keys = 16, .strip_sums = 4};
+    tiles[0] =
+        (far_tiles){.block_rows = variant->for_steps ? FAR_STEP_ROWS : rows, .keys = 64, .strip_sums = strip_sums};
+    tiles[1] = (far_tiles){.block_rows = 16, .keys = 16, .strip_sums = 4};
+    for (int i = 0; i < 2; i++)
+        tiles[i].threads = tiles[i].blocks = tiles[i].per_unit = 1;
     return 2;
 }
 
 const far_path_rules far_cpu_path = {
     .adjust = adjust,
     .rungs = rungs,
-    .layout_files = (const char *const[]){"path/cpu/layout.cl", NULL},
-    .kernel_files = (const char *const[]){"path/cpu/tile.cl", "loops.cl", NULL},
-    .groups_per_unit = 1,
+    .layout_files = FAR_FILES("path/cpu/layout.cl"),
+    .kernel_files = FAR_FILES("path/cpu/rows.cl", "path/cpu/tile.cl", "loops.cl"),
+    .step_files = FAR_FILES("path/cpu/rows.cl", "path/cpu/step.cl", "loops.cl"),
     .persistent = true, /* PoCL deals out work-groups in long runs, which leaves causal work unbalanced */
 };

@@ -1,12 +1,17 @@
 #include "engine/path.h"
 #include "runtime/numbers.h"
 
-static void adjust(far_variant *variant, const far_task *task) { (void)variant, (void)task; }
+/* A CPU takes this path only if forced, and is spared a second build. */
+static void adjust(far_variant *variant, const far_task *task, const far_device *device)
+{
+    (void)task;
+    variant->for_steps &= !device->info.has_path[FAR_PATH_CPU];
+}
 
 static int rungs(const far_device *device, const far_variant *variant, far_tiles tiles[FAR_MAX_RUNGS])
 {
     /* A work-item holds a sixteenth of each of its rows of o. Wider heads get fewer rows, to stay near 64 registers. */
-    const int own_rows = variant->v.width <= 128 ? 8 : variant->v.width <= 256 ? 4 : 2;
+    const int own_rows = variant->for_steps || variant->v.width > 256 ? 2 : variant->v.width > 128 ? 4 : 8;
     const far_tiles ladder[] = {
         {.threads = 128, .block_rows = 8 * own_rows, .keys = 64}, /* up to 30 KB of local memory */
         {.threads = 64, .block_rows = 4 * own_rows, .keys = 32},  /* 15 KB */
@@ -22,6 +27,7 @@ static int rungs(const far_device *device, const far_variant *variant, far_tiles
             tiles[count] = ladder[i];
             if (variant->loop == FAR_LOOP_LINE_SUMS)
                 tiles[count].block_rows = (int)far_max(ladder[i].block_rows, FAR_MIN_STRIP_ROWS);
+            tiles[count].per_unit = variant->for_steps ? 4 : 2;
             tiles[count++].blocks = 1;
         }
     return count;
@@ -30,7 +36,6 @@ static int rungs(const far_device *device, const far_variant *variant, far_tiles
 const far_path_rules far_generic_path = {
     .adjust = adjust,
     .rungs = rungs,
-    .layout_files = (const char *const[]){"path/generic/layout.cl", NULL},
-    .kernel_files = (const char *const[]){"path/generic/tile.cl", "loops.cl", NULL},
-    .groups_per_unit = 2,
+    .layout_files = FAR_FILES("path/generic/layout.cl"),
+    .kernel_files = FAR_FILES("path/generic/tile.cl", "loops.cl"),
 };

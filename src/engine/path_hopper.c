@@ -5,6 +5,7 @@ enum {
     MAX_DIM = 256,
     WARPGROUP = 128,
     BLOCK_ROWS = 64,
+    SWIZZLE_ROWS = 8, /* a copy must start on a multiple of these: see cl/path/hopper/ring.cl */
     /* Of a work-group's 226 KB; the rest holds the steps' records. Two stages for two blocks have fewer, and may take
        224 KB. */
     TILE_BYTES = 220 << 10,
@@ -15,20 +16,26 @@ static const char *objection(const far_task *task)
 {
     const far_format loaded[] = {task->params.views[FAR_SLOT_K].format, task->params.views[FAR_SLOT_V].format};
     for (size_t i = 0; i < FAR_COUNT(loaded) && loaded[i].type; i++) {
-        if (loaded[i].type == FAR_F32)
+        if (loaded[i].type != FAR_F16 && loaded[i].type != FAR_BF16)
             return "k and v (for key scores, q) must be f16 or bf16";
         if (loaded[i].width % 8 || loaded[i].width > MAX_DIM)
             return "head dims must be multiples of 8, up to 256";
         if (loaded[i].layout != FAR_ALIGNED)
             return "each row of k and v (for key scores, q) must be contiguous, and start on a 16-byte boundary";
     }
+    if (task->params.paging.page_size % SWIZZLE_ROWS)
+        return "the size of a page must be a multiple of 8";
     return NULL;
 }
 
-static void adjust(far_variant *variant, const far_task *task)
+/* A step leaves most of a warpgroup's 64 rows idle, and cannot wait for the maps to be written. */
+static bool defers(const far_task *task) { return far_task_suits_step_kernel(task); }
+
+static void adjust(far_variant *variant, const far_task *task, const far_device *device)
 {
-    /* The maximum of the unscaled scores serves only for a positive scale. For the limits, see MAX_Q_EXPONENT. */
-    variant->fuses_scale = !variant->bias_type && task->params.scale >= 0x1p-40F && task->params.scale <= 0x1p40F;
+    (void)device;
+    variant->for_steps = false;
+    variant->fuses_scale = far_can_fuse_scale(task);
 }
 
 static int panel_row_bytes(int width) { return (int)far_round_up(width, 64) * 2; }
@@ -43,6 +50,7 @@ static far_tiles fill(const far_variant *variant, far_tiles tiles)
     const int stage_bytes = tiles.keys * (panel_row_bytes(variant->k.width) + panel_row_bytes(variant->v.width));
     tiles.threads = (1 + tiles.blocks) * WARPGROUP;
     tiles.block_rows = BLOCK_ROWS;
+    tiles.per_unit = 1;
     const int room = TILE_BYTES - tiles.blocks * BLOCK_ROWS * row_bytes;
     if (!tiles.stages)
         tiles.stages = (int)far_clamp(room / stage_bytes, 2, MAX_STAGES);
@@ -78,13 +86,15 @@ static int rungs(const far_device *device, const far_variant *variant, far_tiles
 
 const far_path_rules far_hopper_path = {
     .objection = objection,
+    .defers = defers,
     .adjust = adjust,
     .rungs = rungs,
-    .layout_files = (const char *const[]){"path/hopper/ptx.cl", "path/hopper/layout.cl", NULL},
-    .kernel_files = (const char *const[]){"path/hopper/ring.cl", "path/hopper/loads.cl", "path/hopper/walker.cl",
-                                          "path/hopper/wgmma.cl", "path/hopper/tile.cl", "path/hopper/stores.cl",
-                                          "path/hopper/consumer.cl", "path/hopper/kernels.cl", NULL},
-    .groups_per_unit = 1,
+    .layout_files =
+        FAR_FILES("path/nvidia/ptx.cl", "path/hopper/ptx.cl", "path/hopper/layout.cl", "path/nvidia/fragments.cl"),
+    .kernel_files =
+        FAR_FILES("path/nvidia/registers.cl", "path/hopper/ring.cl", "path/hopper/maps.cl", "path/hopper/loads.cl",
+                  "path/hopper/walker.cl", "path/hopper/wgmma.cl", "path/hopper/tile.cl", "path/hopper/stores.cl",
+                  "path/hopper/consumer.cl", "path/hopper/kernels.cl"),
     .persistent = true,
     .needs_proof = true,
 };

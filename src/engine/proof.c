@@ -8,6 +8,7 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum {
     TOKENS = 200,     /* more than one tile each way, and a ragged last one */
@@ -60,6 +61,7 @@ static far_status pose(proof *p, const far_variant *variant)
     const far_format scalar = {FAR_F32, FAR_CONTIGUOUS, 1};
     p->task.params = (far_params){.grid = {.batches = 1, .heads = 1, .queries = TOKENS, .keys = TOKENS},
                                   .band = {.low = -TOKENS, .high = TOKENS},
+                                  .v_scale = 1,
                                   .scale = (float)MATCH_SCORE / (float)variant->k.width};
     FAR_TRY(far_workspace_create(p->context, &p->task.buffers[FAR_SLOT_WORKSPACE]));
     FAR_TRY(fill(p, FAR_SLOT_Q, variant->q, query_element));
@@ -100,8 +102,8 @@ static far_status run(proof *p, far_kernel *kernel, const far_variant *variant)
     FAR_TRY(pose(p, variant));
 
     far_submission submission = {.context = p->context, .queue = p->queue};
-    far_grid_plan(&p->task, variant, &p->context->device, false);
-    FAR_TRY(far_grid_launch(&submission, kernel, variant, &p->task));
+    p->task.is_invariant = true; /* and so not split, which would take the context's scratch */
+    FAR_TRY(far_grid_run(&submission, kernel, variant, &p->task));
     if (submission.latest)
         clReleaseEvent(submission.latest);
 
@@ -142,10 +144,10 @@ far_status far_prove(far_context *context, far_kernel *kernel, const far_variant
 {
     far_variant plain = *variant;
     plain.walk = FAR_WALK_BAND;
-    plain.bias_type = 0;
+    plain.bias_type = plain.planned = plain.paged = 0;
     if (plain.loop == FAR_LOOP_LINE_SUMS)
         plain.loop = FAR_LOOP_KEY_SCORES;
-    if (plain.walk == variant->walk && plain.loop == variant->loop && !variant->bias_type)
+    if (memcmp(&plain, variant, sizeof plain) == 0)
         return prove_directly(context, kernel, variant);
 
     /* These need more inputs, but ask nothing more of the driver than their plain relatives do. */

@@ -1,9 +1,12 @@
 /* In the walk, Q and K are the pair for distant keys, and the other Q and K the pair for near ones. */
 #include "engine/layout.h"
+#include "engine/prelude.h"
 #include "engine/rotation.h"
 #include "engine/utility.h"
+#include "runtime/convert.h"
 
 #include <math.h>
+#include <string.h>
 
 /* With more queries than this, testing each key against them costs more than rotating it. */
 enum { FEW_QUERIES = 256 };
@@ -11,31 +14,27 @@ enum { FEW_QUERIES = 256 };
 typedef struct {
     far_submission *submission;
     const far_rerope_task *rerope;
-    const far_task *given;
+    far_task source; /* the unrotated Q and K, where the rotations read them */
     far_task walk;
 } rerope_call;
 
 static bool has_ids(const far_placing *placing) { return placing->ids.view.format.type || placing->track.step == 0; }
-
-/* Beyond the lengths, all values of j - i mean the same. */
-static int diagonal(const far_grid *grid, int64_t apart, int64_t more)
-{
-    int64_t sum = 0;
-    if (__builtin_add_overflow(apart, more, &sum))
-        sum = more;
-    return (int)far_clamp(sum, -grid->queries, grid->keys);
-}
 
 static void describe_nearness(rerope_call *call, int64_t *taken)
 {
     const far_rerope_task *rerope = call->rerope;
     const far_grid *grid = &call->walk.params.grid;
     far_positioning *of = &call->walk.params.of.positions;
+    far_planning *planning = &call->walk.batch.planning;
+    if (rerope->queries_follow_offset)
+        planning->options |= FAR_POSITIONS_FOLLOW;
     if (!has_ids(&rerope->queries) && !has_ids(&rerope->keys)) {
         const int64_t apart = rerope->queries.track.first - rerope->keys.track.first;
         call->walk.walk = FAR_WALK_REROPE;
-        of->near_low = diagonal(grid, apart, 1 - rerope->window);
-        of->near_high = diagonal(grid, apart, rerope->window - 1);
+        planning->near_low = far_diagonal(apart, rerope->window - 1);
+        planning->near_high = far_diagonal(apart, 1 - rerope->window);
+        of->near_low = (int)far_clamp(planning->near_low, -grid->queries, grid->keys);
+        of->near_high = (int)far_clamp(planning->near_high, -grid->queries, grid->keys);
         return;
     }
     call->walk.walk = FAR_WALK_REROPE_BY_IDS;
@@ -63,9 +62,10 @@ static far_status list_positions(const rerope_call *call)
     return far_utility_run(call->submission, FAR_LIST_POSITIONS, &task, granules, 0);
 }
 
-/* Makes one or two of the walk's tensors, by rotating tokens [first, end) of the caller's Q or K. */
+/* Makes one or two of the walk's tensors, by rotating tokens [first, end) of the caller's Q or K. In a ragged
+ * batch each sequence has a `first` of its own, and `end` bounds their number. */
 typedef struct {
-    int source;
+    int source, turns;
     int64_t first, end;
     int outputs, slots[2];
     far_stance stances[2];
@@ -79,9 +79,13 @@ static rotation near_keys(const rerope_call *call)
 {
     const far_grid *grid = &call->walk.params.grid;
     const far_positioning *of = &call->walk.params.of.positions;
-    rotation r = {FAR_SLOT_K, 0, grid->keys, 1, {FAR_SLOT_OTHER_K}, {{.rate = 1, .is_key = true}}};
+    rotation r = {FAR_SLOT_K,         FAR_TURNS_OTHER_KEYS,         0, grid->keys, 1,
+                  {FAR_SLOT_OTHER_K}, {{.rate = 1, .is_key = true}}};
     if (call->walk.walk == FAR_WALK_REROPE_BY_IDS) {
         r.near_only = grid->queries <= FEW_QUERIES;
+    } else if (far_task_is_ragged(&call->walk)) {
+        r.turns = FAR_TURNS_NEAR_KEYS;
+        r.end = far_min(grid->keys, grid->queries + 2 * far_min(call->rerope->window, grid->keys));
     } else {
         r.first = far_clamp(of->near_low, 0, grid->keys);
         r.end = far_clamp((int64_t)grid->queries + of->near_high, r.first, grid->keys);
@@ -99,19 +103,48 @@ static int plan_rotations(const rerope_call *call, rotation rotations[MAX_ROTATI
     far_stance distant = {.shift = fmin(window, (double)rerope->turner.limit - 1), .meets_unturned = true};
     if (leak != 0)
         distant = (far_stance){.rate = 1 / leak, .shift = window - window / leak};
-    rotations[0] =
-        (rotation){FAR_SLOT_Q, 0, grid->queries, 2, {FAR_SLOT_OTHER_Q_OR_V, FAR_SLOT_Q}, {{.rate = 1}, distant}};
+    rotations[0] = (rotation){FAR_SLOT_Q,
+                              FAR_TURNS_QUERIES,
+                              0,
+                              grid->queries,
+                              2,
+                              {FAR_SLOT_OTHER_Q_OR_V, FAR_SLOT_Q},
+                              {{.rate = 1}, distant}};
     rotations[1] = near_keys(call);
-    rotations[2] = (rotation){FAR_SLOT_K, 0, grid->keys, 1, {FAR_SLOT_K}, {{.rate = distant.rate, .is_key = true}}};
+    rotations[2] = (rotation){
+        FAR_SLOT_K, FAR_TURNS_KEYS, 0, grid->keys, 1, {FAR_SLOT_K}, {{.rate = distant.rate, .is_key = true}}};
     return leak != 0 ? 3 : 2;
+}
+
+static far_view lay_out_ragged(rerope_call *call, const rotation *r, int64_t *taken)
+{
+    const far_grid *grid = &call->walk.params.grid;
+    const far_view *from = &call->source.params.views[r->source];
+    far_planning *planning = &call->walk.batch.planning;
+    const bool is_packed = r->source == FAR_SLOT_Q && far_task_is_packed(&call->walk);
+    const int64_t tokens =
+        r->source == FAR_SLOT_Q ? planning->q_tokens : far_min(r->end + (int64_t)2 * FAR_MAX_TILE_KEYS, grid->keys);
+    if (r->source == FAR_SLOT_K)
+        planning->extents[r->turns == FAR_TURNS_KEYS ? FAR_K_EXTENT : FAR_OTHER_EXTENT] = (int)tokens;
+    if (r->turns == FAR_TURNS_NEAR_KEYS)
+        planning->options |= FAR_OTHER_FROM_WINDOW;
+
+    far_view view =
+        far_take_rows(taken, from->format, is_packed ? 1 : grid->batches, grid->heads / from->group, tokens);
+    view.group = from->group;
+    if (is_packed)
+        view.batch_stride = 0;
+    return view;
 }
 
 /* The view takes the caller's token numbers. Tiles that cross the window read beyond the rotated tokens, so there is
  * room for that; what they find there is masked. */
-static far_view lay_out(const rerope_call *call, const rotation *r, int64_t *taken)
+static far_view lay_out(rerope_call *call, const rotation *r, int64_t *taken)
 {
+    if (far_task_is_ragged(&call->walk))
+        return lay_out_ragged(call, r, taken);
     const far_grid *grid = &call->walk.params.grid;
-    const far_view *from = &call->given->params.views[r->source];
+    const far_view *from = &call->source.params.views[r->source];
     const int64_t first = far_max(r->first - FAR_MAX_TILE_KEYS, 0);
     const int64_t end = far_min(r->end + FAR_MAX_TILE_KEYS, r->source == FAR_SLOT_K ? grid->keys : grid->queries);
     far_view view = far_take_rows(taken, from->format, grid->batches, grid->heads / from->group, end - first);
@@ -123,16 +156,20 @@ static far_view lay_out(const rerope_call *call, const rotation *r, int64_t *tak
 static far_status rotate(const rerope_call *call, const rotation *r)
 {
     const far_rerope_task *rerope = call->rerope;
-    far_view from = call->given->params.views[r->source];
+    far_view from = call->source.params.views[r->source];
     far_placing placing = r->source == FAR_SLOT_K ? rerope->keys : rerope->queries;
     from.offset += r->first * from.token_stride;
     placing.track.first += r->first * placing.track.step;
 
     const far_params *walk = &call->walk.params;
-    far_task task = {.params = {.of = walk->of,
-                                .grid = {walk->grid.batches, walk->grid.heads / from.group, (int)(r->end - r->first)}}};
-    task.buffers[FAR_SLOT_SCRATCH] = call->walk.buffers[FAR_SLOT_SCRATCH];
-    far_task_bind(&task, FAR_SLOT_Q, call->given->buffers[r->source], from);
+    far_task task = {.params = {.of = walk->of, .grid = walk->grid}};
+    memcpy(task.buffers, call->walk.buffers, sizeof task.buffers);
+    task.params.grid.heads /= from.group;
+    task.params.grid.queries = (int)(r->end - r->first);
+    task.params.of.positions.turns = r->turns;
+    if (r->source == FAR_SLOT_K)
+        task.params.paging = walk->paging;
+    far_task_bind(&task, FAR_SLOT_Q, call->source.buffers[r->source], from);
     for (int n = 0; n < r->outputs; n++) {
         far_view to = walk->views[r->slots[n]];
         to.offset += r->first * to.token_stride;
@@ -150,31 +187,51 @@ static void share_layout(far_view *a, far_view *b)
     a->format.layout = b->format.layout = (int)far_min(a->format.layout, b->format.layout);
 }
 
+/* The rotation reads plain rows. And as K and V lie in like places, V must move with a K that is rotated whole. */
+static bool copies_keys(const far_task *task, const far_rerope_task *rerope)
+{
+    const far_format k = task->params.views[FAR_SLOT_K].format;
+    const bool is_scattered = far_task_is_paged(task) || task->batch.k_starts.view.format.type;
+    return far_type_is_quantised((far_type)k.type) || k.layout == FAR_PIECES || (rerope->leak != 0 && is_scattered);
+}
+
+static void bind_prepared(far_task *walk, const far_rerope_task *rerope)
+{
+    far_task_bind(walk, FAR_SLOT_OTHER_Q_OR_V, walk->buffers[FAR_SLOT_Q], walk->params.views[FAR_SLOT_Q]);
+    far_task_bind(walk, FAR_SLOT_OTHER_K, walk->buffers[FAR_SLOT_K], walk->params.views[FAR_SLOT_K]);
+    far_task_bind(walk, FAR_SLOT_Q, rerope->distant_q.buffer, rerope->distant_q.view);
+    far_task_bind(walk, FAR_SLOT_K, rerope->distant_k.buffer, rerope->distant_k.view);
+    walk->batch.planning.options |= FAR_OTHER_LIKE_KEYS;
+}
+
 far_status far_engine_attend_rerope(far_submission *submission, const far_task *task, const far_rerope_task *rerope)
 {
     if (far_task_is_empty(task))
         return far_engine_attend(submission, task);
 
-    rerope_call call = {submission, rerope, task, *task};
+    const bool prepared = rerope->distant_q.view.format.type;
+    rerope_call call = {submission, rerope, .walk = *task};
     far_task *walk = &call.walk;
     int64_t bytes = 0;
+    far_prelude_lay_out(submission->context, walk, !prepared && copies_keys(task, rerope), &bytes);
     describe_nearness(&call, &bytes);
+    call.source = *walk;
 
     rotation rotations[MAX_ROTATIONS];
-    const int count = rerope->distant_q.view.format.type ? 0 : plan_rotations(&call, rotations);
+    const int count = prepared ? 0 : plan_rotations(&call, rotations);
     for (int i = 0; i < count; i++)
         for (int n = 0; n < rotations[i].outputs; n++)
             walk->params.views[rotations[i].slots[n]] = lay_out(&call, &rotations[i], &bytes);
-    FAR_TRY(far_submission_hold_scratch(submission, bytes, &walk->buffers[FAR_SLOT_SCRATCH]));
+    cl_mem scratch = NULL;
+    FAR_TRY(far_submission_hold_scratch(submission, bytes, &scratch));
+    far_prelude_bind(&call.source, scratch);
+    far_prelude_bind(walk, scratch);
     for (int i = 0; i < count; i++)
         for (int n = 0; n < rotations[i].outputs; n++)
-            walk->buffers[rotations[i].slots[n]] = walk->buffers[FAR_SLOT_SCRATCH];
-    if (count == 0) {
-        far_task_bind(walk, FAR_SLOT_OTHER_Q_OR_V, task->buffers[FAR_SLOT_Q], task->params.views[FAR_SLOT_Q]);
-        far_task_bind(walk, FAR_SLOT_OTHER_K, task->buffers[FAR_SLOT_K], task->params.views[FAR_SLOT_K]);
-        far_task_bind(walk, FAR_SLOT_Q, rerope->distant_q.buffer, rerope->distant_q.view);
-        far_task_bind(walk, FAR_SLOT_K, rerope->distant_k.buffer, rerope->distant_k.view);
-    }
+            walk->buffers[rotations[i].slots[n]] = scratch;
+    if (prepared)
+        bind_prepared(walk, rerope);
+    call.source.batch = walk->batch;
 
     far_task attention = *walk;
     far_view *views = attention.params.views;
@@ -185,6 +242,7 @@ far_status far_engine_attend_rerope(far_submission *submission, const far_task *
     far_submission rehearsal = far_submission_rehearsal(submission);
     FAR_TRY(far_engine_attend(&rehearsal, &attention));
 
+    FAR_TRY(far_prelude_run(submission, task, &call.source));
     FAR_TRY(list_positions(&call));
     for (int i = 0; i < count; i++)
         FAR_TRY(rotate(&call, &rotations[i]));

@@ -27,6 +27,7 @@ far_status far_engine_rotate(far_submission *submission, const far_task *task, c
 typedef struct far_rerope_task {
     int64_t window;
     far_placing queries, keys;
+    bool queries_follow_offset; /* in a ragged batch, each sequence's own is added to their positions */
     far_turner turner;
     double leak;
     int64_t log_n_length;

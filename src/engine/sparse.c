@@ -1,13 +1,16 @@
 #include "engine/sparse.h"
 
+#include "engine/prelude.h"
 #include "engine/sparse_scratch.h"
 #include "engine/utility.h"
 #include "engine/view.h"
+#include "runtime/convert.h"
 #include "runtime/tables.h"
 
 typedef struct {
     far_submission *submission;
     const far_sparse_task *sparse;
+    const far_task *given;
     far_task task; /* with the table of heads and the scratch */
     far_sparse_needs needs;
     far_sparse_layout layout;
@@ -42,7 +45,10 @@ static far_status estimate_lines(const sparse_call *call)
     far_task last = call->task;
     far_params *params = &last.params;
     const int skipped = (int)far_max(params->grid.queries - FAR_LAST_QUERIES, 0);
-    params->views[FAR_SLOT_Q].offset += skipped * params->views[FAR_SLOT_Q].token_stride;
+    if (far_task_is_ragged(&last))
+        last.batch.planning.options |= FAR_LAST_QUERIES_ONLY;
+    else
+        params->views[FAR_SLOT_Q].offset += skipped * params->views[FAR_SLOT_Q].token_stride;
     params->grid.queries -= skipped;
     params->band = (far_band){.low = -params->grid.queries, .high = params->grid.keys - params->grid.queries};
     params->reads_state = params->writes_state = false;
@@ -115,8 +121,17 @@ static far_status choose_blocks(const sparse_call *call)
     return far_utility_run(call->submission, FAR_CHOOSE_BLOCKS, &task, turns, call->layout.block_groups);
 }
 
+/* The sequences that take no patterns. */
+static far_status attend_densely(const sparse_call *call)
+{
+    far_task others = *call->given;
+    others.params.grid.batches = others.batch.planning.sequences;
+    return far_task_is_ragged(&others) ? far_engine_attend(call->submission, &others) : FAR_OK;
+}
+
 static far_status attend(const sparse_call *call)
 {
+    FAR_TRY(attend_densely(call));
     FAR_TRY(choose_lines(call));
     FAR_TRY(plan_lines(call));
     FAR_TRY(choose_blocks(call));
@@ -141,27 +156,50 @@ static far_status attend(const sparse_call *call)
 
 typedef far_status sparse_steps(const sparse_call *call);
 
+static far_status perform(const sparse_call *call, sparse_steps *steps)
+{
+    FAR_TRY(far_prelude_run(call->submission, call->given, &call->task));
+    return steps(call);
+}
+
 /* A rehearsal builds every kernel first, so that a refusal cannot come after some heads have been written. */
 static far_status rehearse_and_run(const sparse_call *call, sparse_steps *steps)
 {
     far_submission rehearsal = far_submission_rehearsal(call->submission);
     sparse_call rehearsed = *call;
     rehearsed.submission = &rehearsal;
-    FAR_TRY(steps(&rehearsed));
-    return steps(call);
+    FAR_TRY(perform(&rehearsed, steps));
+    return perform(call, steps);
+}
+
+/* Ranges start at any key, picked columns must have the format of K, and each key is read many times. */
+static bool copies_keys(const far_task *task)
+{
+    const far_view *views = task->params.views;
+    return far_task_is_paged(task) || far_type_is_quantised((far_type)views[FAR_SLOT_K].format.type) ||
+           far_type_is_quantised((far_type)views[FAR_SLOT_V].format.type);
 }
 
 static far_status run(far_submission *submission, const far_task *task, const far_sparse_task *sparse,
                       far_sparse_needs needs, sparse_steps *steps)
 {
-    sparse_call call = {submission, sparse, *task, needs,
-                        far_sparse_lay_out(task, sparse, needs, &submission->context->device)};
+    sparse_call call = {submission, sparse, task, *task, needs};
+    far_grid *grid = &call.task.params.grid;
+    if (far_task_is_ragged(task)) {
+        call.task.kind = FAR_SPARSE_PROMPTS;
+        grid->queries = (int)far_min(grid->queries, grid->keys);
+        if (!task->batch.planning.prefix_unit)
+            grid->keys = grid->queries;
+    }
+    int64_t taken = 0;
+    far_prelude_lay_out(submission->context, &call.task, copies_keys(task) && !far_task_is_empty(task), &taken);
+    call.layout = far_sparse_lay_out(&call.task, sparse, needs, &submission->context->device, taken);
     call.task.params.of.sparse = call.layout.arrays;
-    FAR_TRY(far_table_buffer(submission->context, sparse->heads, (size_t)task->params.grid.heads * sizeof(far_head),
+    FAR_TRY(far_table_buffer(submission->context, sparse->heads, (size_t)grid->heads * sizeof(far_head),
                              &call.task.buffers[FAR_SLOT_TABLE]));
     cl_mem scratch = NULL;
     FAR_TRY(far_submission_hold_scratch(submission, call.layout.bytes, &scratch));
-    call.task.buffers[FAR_SLOT_SCRATCH] = scratch;
+    far_prelude_bind(&call.task, scratch);
     far_task_bind(&call.task, FAR_SLOT_OTHER_K, scratch, call.layout.picked_k);
     far_task_bind(&call.task, FAR_SLOT_OTHER_Q_OR_V, scratch, call.layout.picked_v);
     return rehearse_and_run(&call, steps);
@@ -180,7 +218,7 @@ static bool estimates_blocks(const far_sparse_task *sparse)
 far_status far_engine_attend_sparse(far_submission *submission, const far_task *task, const far_sparse_task *sparse)
 {
     if (far_task_is_empty(task))
-        return FAR_OK; /* there are no more queries than keys, so there are no rows */
+        return attend_densely(&(sparse_call){.submission = submission, .given = task});
     const far_sparse_needs needs = {.line_estimate = estimates_lines(sparse),
                                     .line_lists = count_heads(sparse, FAR_DILATED_HEADS, FAR_EXACT_LINE_HEADS),
                                     .tiled_lines = count_heads(sparse, FAR_DILATED_HEADS, FAR_TILED_LINE_HEADS),

@@ -70,7 +70,7 @@ static void lay_out_blocks(far_sparse_layout *layout, const far_task *task, far_
 }
 
 far_sparse_layout far_sparse_lay_out(const far_task *task, const far_sparse_task *sparse, far_sparse_needs needs,
-                                     const far_device *device)
+                                     const far_device *device, int64_t taken)
 {
     const far_grid *grid = &task->params.grid;
 
@@ -78,7 +78,8 @@ far_sparse_layout far_sparse_lay_out(const far_task *task, const far_sparse_task
     far_sparse_layout layout = {.arrays = {.max_columns = (int)far_max(sparse->max_columns, 1),
                                            .max_offsets = (int)far_max(sparse->max_offsets, 1),
                                            .max_blocks = sparse->max_blocks,
-                                           .block_size = sparse->block_size}};
+                                           .block_size = sparse->block_size},
+                                .bytes = taken};
     far_sparse_scratch *arrays = &layout.arrays;
     if (needs.line_estimate)
         lay_out_estimate(&layout, task);

@@ -18,7 +18,8 @@ typedef struct far_sparse_layout {
     int64_t bytes;
 } far_sparse_layout;
 
+/* After the `taken` bytes. */
 far_sparse_layout far_sparse_lay_out(const far_task *task, const far_sparse_task *sparse, far_sparse_needs needs,
-                                     const far_device *device);
+                                     const far_device *device, int64_t taken);
 
 #endif

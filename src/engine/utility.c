@@ -14,6 +14,9 @@ static const struct {
     const char *files[5];
 } utilities[] = {
     [FAR_MERGE] = {"merge", 0, {"epilogue.cl", "merge.cl"}},
+    [FAR_MERGE_PARTS] = {"merge_parts", FAR_ROW_THREADS, {"epilogue.cl", "parts.cl", "merge_parts.cl"}},
+    [FAR_PLAN] = {"plan", WHOLE_GROUP, {"cut.h", "epilogue.cl", "plan.cl"}},
+    [FAR_GATHER_KEYS] = {"gather_keys", FAR_ROW_THREADS, {"storage/gather.cl"}},
     [FAR_SUM_DIAGONALS] = {"sum_diagonals", 1, {"select/sum_diagonals.cl"}},
     [FAR_CHOOSE_LINES] = {"choose_lines", WHOLE_GROUP, {"select/lists.cl", "select/choose_lines.cl"}},
     [FAR_TRACE_SPANS] = {"trace_spans",
@@ -35,7 +38,7 @@ static const struct {
 typedef struct {
     int utility, threads;
     far_format x, out; /* these and the next for the rotation alone */
-    int width, interleaved, has_tables, outputs;
+    int width, interleaved, has_tables, outputs, planned, paged;
     struct {
         far_format k, v, k_cache, v_cache; /* unless they are left to run time */
         int sharers;                       /* of a block, at most */
@@ -63,8 +66,8 @@ static far_status build(far_context *context, const rung *r, far_kernel **kernel
     if (r->utility == FAR_ROTATE) {
         far_text_print(&source,
                        "#define DIM %d\n#define WIDTH %d\n#define INTERLEAVED %d\n#define HAS_TABLES %d\n"
-                       "#define OUTPUTS %d\n",
-                       r->x.width, r->width, r->interleaved, r->has_tables, r->outputs);
+                       "#define OUTPUTS %d\n#define PLANNED %d\n#define PAGED %d\n",
+                       r->x.width, r->width, r->interleaved, r->has_tables, r->outputs, r->planned, r->paged);
         far_define_format(&source, "Q", r->x);
         far_define_format(&source, "OUT", r->out);
     }
@@ -75,7 +78,8 @@ static far_status build(far_context *context, const rung *r, far_kernel **kernel
         far_define_format(&source, "OUT", r->write.k_cache);
         far_define_format(&source, "O", r->write.v_cache);
     }
-    far_source_add(&source, FAR_FILES("abi.h", "base.cl", "formats.cl", "tensor.cl", "job.cl", "piece.cl"));
+    far_source_add(&source, FAR_FILES("abi.h", "base.cl", "formats.cl", "tensor.cl", "job.cl", "sequence.cl", "item.cl",
+                                      "piece.cl"));
     far_source_add(&source, utilities[r->utility].files);
     const far_recipe recipe = {
         .description = description, .entry = utilities[r->utility].entry, .threads = (size_t)r->threads};
@@ -127,7 +131,9 @@ far_status far_utility_rotate(far_submission *submission, const far_task *task, 
                     .width = width,
                     .interleaved = interleaved,
                     .has_tables = views[FAR_SLOT_COS].format.type != 0,
-                    .outputs = views[FAR_SLOT_SECOND_OUT].format.type ? 2 : 1};
+                    .outputs = views[FAR_SLOT_SECOND_OUT].format.type ? 2 : 1,
+                    .planned = task->params.grid.sequences != 0,
+                    .paged = far_task_is_paged(task)};
     far_task grouped = *task;
     far_grid *grid = &grouped.params.grid;
     grid->keys = grid->heads;
@@ -178,9 +184,15 @@ far_status far_engine_merge(far_submission *submission, const far_task *task)
                 : FAR_OK;
 }
 
-void far_engine_prepare_merge(const far_submission *submission)
+far_status far_utility_run_flat(far_submission *submission, far_utility utility, const far_task *task, int64_t pieces)
+{
+    const work w = {1, pieces, 0, utilities[utility].piece_threads};
+    return pieces ? run(submission, (rung){(int)utility}, task, &w) : FAR_OK;
+}
+
+void far_utility_build(const far_submission *submission, far_utility utility)
 {
     static const far_task nothing;
     far_submission rehearsal = far_submission_rehearsal(submission);
-    run(&rehearsal, (rung){FAR_MERGE}, &nothing, &(work){.piece_threads = 1});
+    far_utility_run_flat(&rehearsal, utility, &nothing, 1);
 }

@@ -7,6 +7,9 @@
 
 typedef enum far_utility {
     FAR_MERGE,
+    FAR_MERGE_PARTS,
+    FAR_PLAN,
+    FAR_GATHER_KEYS,
     FAR_SUM_DIAGONALS,
     FAR_CHOOSE_LINES,
     FAR_TRACE_SPANS,
@@ -25,6 +28,12 @@ typedef enum far_utility {
  * work-groups loop. */
 far_status far_utility_run(far_submission *submission, far_utility utility, const far_task *task, int64_t pieces,
                            int64_t max_groups);
+
+/* Likewise for pieces that do not go by heads. */
+far_status far_utility_run_flat(far_submission *submission, far_utility utility, const far_task *task, int64_t pieces);
+
+/* Builds a kernel, if the device can, without launching it. */
+void far_utility_build(const far_submission *submission, far_utility utility);
 
 /* Launches the rotation, which is built for the formats of the task's Q and output, and for the pairing. */
 far_status far_utility_rotate(far_submission *submission, const far_task *task, int width, bool interleaved);

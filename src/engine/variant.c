@@ -11,7 +11,7 @@ static const char *const entries[] = {
 static const struct {
     const char *adjective;
     const char *files[3];
-    bool other_q, other_v; /* each comes with another K: see cl/storage/strided.cl */
+    bool other_q, other_v; /* each comes with another K: see cl/storage/rows.cl */
 } walks[] = {
     [FAR_WALK_BAND] = {"", {"pattern/band_walk.cl", "pattern/band.cl"}},
     [FAR_WALK_REROPE] = {"ReRoPE ", {"pattern/band_walk.cl", "pattern/rerope.cl"}, .other_q = true},
@@ -22,12 +22,15 @@ static const struct {
     [FAR_WALK_BLOCK_SPARSE] = {"block-sparse ", {"pattern/block_sparse.cl"}},
 };
 
-far_variant far_variant_of(far_loop loop, far_path path, const far_task *task)
+far_variant far_variant_of(far_loop loop, far_path path, const far_task *task, const far_device *device)
 {
     const far_view *views = task->params.views;
     far_variant variant = {.loop = (int)loop,
                            .path = (int)path,
                            .walk = (int)task->walk,
+                           .for_steps = far_task_suits_step_kernel(task),
+                           .planned = far_task_is_ragged(task),
+                           .paged = far_task_is_paged(task),
                            .q = views[FAR_SLOT_Q].format,
                            .k = views[FAR_SLOT_K].format,
                            .v = views[FAR_SLOT_V].format,
@@ -35,8 +38,7 @@ far_variant far_variant_of(far_loop loop, far_path path, const far_task *task)
                            .o = views[FAR_SLOT_O].format,
                            .bias_type = views[FAR_SLOT_BIAS].format.type};
     if (loop == FAR_LOOP_ATTEND) {
-        /* An absent output or state takes its usual format, so that one kernel serves plain calls, stages and splits.
-         */
+        /* An absent output or state takes its usual format, so that one kernel serves plain calls and stages. */
         if (!variant.out.type)
             variant.out = (far_format){variant.q.type, FAR_ALIGNED, variant.v.width};
         if (!variant.o.type)
@@ -44,7 +46,7 @@ far_variant far_variant_of(far_loop loop, far_path path, const far_task *task)
     } else {
         variant.out = (far_format){0}; /* scores are stored one by one */
     }
-    far_paths[path]->adjust(&variant, task);
+    far_paths[path]->adjust(&variant, task, device);
     return variant;
 }
 
@@ -70,6 +72,11 @@ static void define_constants(const far_variant *variant, far_text *source)
         {"OTHER_V", walks[variant->walk].other_v},
         {"BIAS_TYPE", variant->bias_type},
         {"PERSISTENT", far_paths[variant->path]->persistent},
+        {"FOR_STEPS", variant->for_steps},
+        {"PLANNED", variant->planned},
+        {"PAGED", variant->paged},
+        {"V_IN_K", variant->v_in_k},
+        {"SM", variant->sm},
         {"THREADS", tiles->threads},
         {"BLOCKS", tiles->blocks},
         {"BLOCK_ROWS", tiles->block_rows},
@@ -77,6 +84,10 @@ static void define_constants(const far_variant *variant, far_text *source)
         {"STAGES", tiles->stages},
         {"Q_IN_REGISTERS", tiles->q_in_registers},
         {"COPIES_OUT", tiles->copies_out},
+        {"DEEP", tiles->deep},
+        {"K_STAGE_PITCH", tiles->stage_pitches[0]},
+        {"V_STAGE_PITCH", tiles->stage_pitches[1]},
+        {"SPARE_PITCH", tiles->spare_pitch},
         {"STRIP_SUMS", tiles->strip_sums},
         {"FUSE_SCALE", variant->fuses_scale},
         {"DIM", variant->k.width},
@@ -99,10 +110,10 @@ void far_variant_source(const far_variant *variant, far_text *source)
     define_constants(variant, source);
     far_source_add(source, FAR_FILES("abi.h", "base.cl"));
     far_source_add(source, path->layout_files);
-    far_source_add(source, FAR_FILES("formats.cl", "tensor.cl", "job.cl", "mask.cl"));
+    far_source_add(source, FAR_FILES("formats.cl", "tensor.cl", "job.cl", "sequence.cl", "item.cl", "mask.cl"));
     far_source_add(source, walks[variant->walk].files);
-    far_source_add(source, FAR_FILES("storage/strided.cl", "scores.cl", "softmax.cl", "weights.cl", "epilogue.cl"));
-    far_source_add(source, path->kernel_files);
+    far_source_add(source, FAR_FILES("storage/rows.cl", "scores.cl", "softmax.cl", "weights.cl", "epilogue.cl"));
+    far_source_add(source, variant->for_steps && path->step_files ? path->step_files : path->kernel_files);
 }
 
 static far_status build(far_context *context, const far_variant *variant, far_kernel **kernel)
@@ -118,6 +129,7 @@ static far_status build(far_context *context, const far_variant *variant, far_ke
     const far_recipe recipe = {.description = description,
                                .entry = entries[variant->loop],
                                .threads = (size_t)tiles->threads,
+                               .is_ptx = variant->path >= FAR_PATH_MMA,
                                .sm_90a = variant->path == FAR_PATH_HOPPER};
     return far_source_build(context, variant, sizeof *variant, &source, recipe, kernel);
 }

@@ -13,20 +13,25 @@ typedef enum far_loop { FAR_LOOP_ATTEND, FAR_LOOP_KEY_SCORES, FAR_LOOP_LINE_SUMS
 typedef struct far_tiles {
     int threads;
     int blocks, block_rows, keys;
-    int stages, q_in_registers, copies_out; /* hopper only */
-    int strip_sums;                         /* cpu only */
+    int per_unit;                            /* work-groups that fill a compute unit */
+    int stages;                              /* the tensor-core paths only */
+    int q_in_registers, copies_out;          /* hopper only */
+    int deep, stage_pitches[2], spare_pitch; /* mma only */
+    int strip_sums;                          /* cpu only */
 } far_tiles;
 
 /* All ints, so that variants compare as bytes. */
 typedef struct far_variant {
     int loop, path, walk;
+    int for_steps, planned, paged;
     far_tiles tiles;
     far_format q, k, v, out, o;
     int bias_type, fuses_scale;
+    int v_in_k, sm; /* mma only */
 } far_variant;
 
 /* The variant for a task, but for its tiles. */
-far_variant far_variant_of(far_loop loop, far_path path, const far_task *task);
+far_variant far_variant_of(far_loop loop, far_path path, const far_task *task, const far_device *device);
 
 void far_define_format(far_text *source, const char *name, far_format format);
 

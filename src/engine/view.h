@@ -28,6 +28,15 @@ static inline far_view far_aligned_view(far_type type, int width, int64_t heads,
     return view;
 }
 
+/* offset - distance, which is j - i at that distance. It stops far beyond any length, where all mean the same. */
+static inline int64_t far_diagonal(int64_t offset, int64_t distance)
+{
+    int64_t difference = 0;
+    if (__builtin_sub_overflow(offset, distance, &difference))
+        difference = distance > 0 ? INT64_MIN : INT64_MAX;
+    return far_clamp(difference, INT64_MIN / 2, INT64_MAX / 2);
+}
+
 static inline void far_task_bind(far_task *task, int slot, cl_mem buffer, far_view view)
 {
     task->buffers[slot] = buffer;

@@ -3,7 +3,7 @@
 far_status far_request_attend(far_request *request, const far_attention *attention)
 {
     if (attention->sparse)
-        return far_request_attend_sparse(request, attention->sparse);
+        return far_request_attend_sparse(request, attention);
     if (attention->rerope)
         return far_request_attend_rerope(request, attention);
     return far_engine_attend(&request->submission, &request->task);

@@ -1,7 +1,6 @@
 #include "ops/band.h"
 
-#include "runtime/error.h"
-#include "runtime/numbers.h"
+#include "engine/view.h"
 
 #include <inttypes.h>
 
@@ -27,32 +26,29 @@ static far_status check_options(const far_attention *a)
     return FAR_OK;
 }
 
-/* offset - distance, which is j - i at that distance. Beyond the lengths all values mean the same. */
-static int diagonal(const far_attention *a, int64_t distance)
-{
-    const int64_t queries = a->q.shape[FAR_TOKENS], keys = a->k.shape[FAR_TOKENS];
-    const int64_t offset = FAR_IS_SET(a->q_offset) ? a->q_offset.value : keys - queries;
-    int64_t difference = 0;
-    if (__builtin_sub_overflow(offset, distance, &difference))
-        difference = distance > 0 ? INT64_MIN : INT64_MAX;
-    return (int)far_clamp(difference, -queries, keys);
-}
-
-far_status far_band_of(const far_attention *attention, far_band *band)
+far_status far_add_band(far_task *task, const far_attention *attention)
 {
     const far_attention *a = attention;
     FAR_TRY(check_options(a));
 
-    const int64_t keys = a->k.shape[FAR_TOKENS];
-    int64_t low = -a->q.shape[FAR_TOKENS], high = keys;
+    /* In a ragged batch, the plan adds each sequence's own. */
+    const int64_t queries = task->params.grid.queries, keys = task->params.grid.keys;
+    const int64_t offset = FAR_IS_SET(a->q_offset) ? a->q_offset.value : a->sequences ? 0 : keys - queries;
+
+    int64_t low = far_diagonal(0, INT64_MAX), high = -low;
     if (a->causal || a->sparse || FAR_IS_SET(a->window))
-        high = diagonal(a, a->complement ? a->window.value : 0);
+        high = far_diagonal(offset, a->complement ? a->window.value : 0);
     if (FAR_IS_SET(a->window_right))
-        high = far_min(high, diagonal(a, -a->window_right.value));
+        high = far_min(high, far_diagonal(offset, -a->window_right.value));
     if (FAR_IS_SET(a->window_left))
-        low = diagonal(a, a->window_left.value);
+        low = far_diagonal(offset, a->window_left.value);
     if (FAR_IS_SET(a->window) && !a->complement)
-        low = far_max(low, diagonal(a, a->window.value - 1));
-    *band = (far_band){.low = (int)low, .high = (int)high, .sink_keys = (int)far_min(a->sinks, keys)};
+        low = far_max(low, far_diagonal(offset, a->window.value - 1));
+
+    task->batch.planning.low = low;
+    task->batch.planning.high = high;
+    task->params.band = (far_band){.low = (int)far_clamp(low, -queries, keys),
+                                   .high = (int)far_clamp(high, -queries, keys),
+                                   .sink_keys = (int)far_min(a->sinks, keys)};
     return FAR_OK;
 }

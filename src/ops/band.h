@@ -2,13 +2,13 @@
 #ifndef FAR_BAND_H
 #define FAR_BAND_H
 
-#include "abi.h"
+#include "engine/engine.h"
 
 #include <farattn/attention.h>
 
 #define FAR_IS_SET(option) ((option).set || (option).value != 0)
 
-/* The lengths of Q and K are already checked. */
-far_status far_band_of(const far_attention *attention, far_band *band);
+/* The task has its lengths already. */
+far_status far_add_band(far_task *task, const far_attention *attention);
 
 #endif

@@ -144,13 +144,10 @@ static void list_heads(const far_sparse *sparse, int heads, far_sparse_task *tas
     task->class_first[FAR_HEAD_CLASSES] = count;
 }
 
-static far_status settle_block_size(const far_pattern *p, const far_grid *grid, int *block_size)
+static far_status settle_block_size(const far_pattern *p, int *block_size)
 {
     const int own = p->block_size ? (int)p->block_size : FAR_SPARSE_TILE;
     FAR_REQUIRE(!*block_size || *block_size == own, "block_size is both 32 and 64; all heads must have the same");
-    FAR_REQUIRE((grid->keys - grid->queries) % own == 0,
-                "k has %d tokens more than q; for block-sparse heads that must be a multiple of the block size, %d",
-                grid->keys - grid->queries, own);
     *block_size = own;
     return FAR_OK;
 }
@@ -167,7 +164,7 @@ far_status far_heads_describe(const far_sparse *sparse, const far_grid *grid, fa
     for (int i = 0; i < sparse->pattern_count; i++) {
         FAR_TRY(check_pattern(&sparse->patterns[i], i, is_given(&sparse->patterns[i], task)));
         if (sparse->patterns[i].kind == FAR_BLOCK_SPARSE)
-            FAR_TRY(settle_block_size(&sparse->patterns[i], grid, &task->block_size));
+            FAR_TRY(settle_block_size(&sparse->patterns[i], &task->block_size));
     }
     if (!task->block_size)
         task->block_size = FAR_SPARSE_TILE;

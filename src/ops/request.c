@@ -7,6 +7,7 @@
 #include <float.h>
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
 
 static far_status add_operand(far_request *request, const char *name, const far_tensor *tensor, int access)
 {
@@ -30,7 +31,7 @@ static far_status add_scratch(far_request *request, cl_mem scratch)
 
 far_status far_request_open(far_request *request, far_context *context, const far_call *call)
 {
-    request->task = (far_task){.params.lse_unit = (float)M_LN2};
+    request->task = (far_task){.params = {.v_scale = 1, .lse_unit = (float)M_LN2}};
     request->operand_count = 0;
     FAR_TRY(far_submission_open(&request->submission, context, call));
     const far_status status = call && call->scratch ? add_scratch(request, call->scratch) : FAR_OK;
@@ -76,6 +77,7 @@ far_status far_request_rows(far_request *request, const char *name, const far_te
     FAR_TRY(check_limits(name, tensor));
     FAR_TRY(check_row_count(name, tensor->shape));
     far_grid *grid = &request->task.params.grid;
+    memcpy(request->rows, tensor->shape, sizeof request->rows);
     grid->batches = (int)tensor->shape[FAR_BATCH];
     grid->heads = (int)tensor->shape[FAR_HEADS];
     grid->queries = (int)tensor->shape[FAR_TOKENS];
@@ -118,10 +120,7 @@ far_status far_request_add(far_request *request, const far_tensor *tensor, const
 
 far_status far_request_add_rows(far_request *request, const far_tensor *tensor, int64_t width, far_expected expected)
 {
-    const far_grid *grid = &request->task.params.grid;
-    expected.shape[FAR_BATCH] = grid->batches;
-    expected.shape[FAR_HEADS] = grid->heads;
-    expected.shape[FAR_TOKENS] = grid->queries;
+    memcpy(expected.shape, request->rows, sizeof request->rows);
     expected.shape[FAR_DIM] = width;
     expected.shape_from = "the rest of the call";
     return far_request_add(request, tensor, &expected);
@@ -140,7 +139,11 @@ static far_status set_scale(far_request *request, const far_attention *attention
     const double scale =
         FAR_IS_SET(attention->scale) ? attention->scale.value : 1 / sqrt((double)attention->q.shape[FAR_DIM]);
     FAR_REQUIRE(fabs(scale * M_LOG2E) <= FLT_MAX, "scale is %g; it must be finite in f32", scale);
-    request->task.params.scale = (float)(scale * M_LOG2E);
+    float k_scale = 1;
+    FAR_TRY(far_fp8_scale("k_scale", attention->k_scale, attention->k.type, &k_scale));
+    FAR_REQUIRE(fabs(scale * k_scale * M_LOG2E) <= FLT_MAX, "scale times k_scale is %g; it must be finite in f32",
+                scale * k_scale);
+    request->task.params.scale = (float)(scale * k_scale * M_LOG2E);
     return FAR_OK;
 }
 
@@ -156,7 +159,10 @@ static far_status add_bias(far_request *request, const far_attention *attention)
                                    {grid->batches, grid->heads, grid->queries, grid->keys},
                                    "q and k, as [batch, heads, queries, keys]",
                                    .broadcasts = {true, true, true, true}};
-    return far_request_add(request, &attention->bias, &expected);
+    FAR_TRY(far_request_add(request, &attention->bias, &expected));
+    if (!request->task.buffers[FAR_SLOT_BIAS])
+        far_task_unbind(&request->task, FAR_SLOT_BIAS);
+    return FAR_OK;
 }
 
 far_status far_request_add_scoring(far_request *request, const far_attention *attention)
@@ -170,20 +176,31 @@ far_status far_request_add_scoring(far_request *request, const far_attention *at
     request->task.params.grid.keys = (int)keys;
 
     FAR_TRY(far_request_add_rows(request, q, q->shape[FAR_DIM], (far_expected){FAR_SLOT_Q, "q", FAR_READ}));
-    FAR_TRY(far_request_add(
-        request, k,
-        &(far_expected){FAR_SLOT_K, "k", FAR_READ, {q->shape[FAR_BATCH], kv_heads, keys, q->shape[FAR_DIM]}, "q"}));
+    far_expected expected = {FAR_SLOT_K, "k",
+                             FAR_READ,   {q->shape[FAR_BATCH], kv_heads, keys, q->shape[FAR_DIM]},
+                             "q",        .may_be_quantised = true};
+    if (attention->sequences) {
+        FAR_TRY(far_request_add_sequences(request, attention));
+        expected.shape[FAR_BATCH] = k->shape[FAR_BATCH];
+    }
+    FAR_TRY(far_request_add(request, k, &expected));
+    FAR_TRY(far_request_add_storage(request, attention, FAR_SLOT_K));
     FAR_TRY(set_scale(request, attention));
     FAR_REQUIRE(!attention->sparse || !attention->rerope, "sparse and rerope are both set");
     FAR_TRY(add_bias(request, attention));
-    return far_band_of(attention, &request->task.params.band);
+    request->task.is_invariant = attention->batch_invariant;
+    return far_add_band(&request->task, attention);
 }
 
 far_status far_request_add_values(far_request *request, const far_attention *attention)
 {
+    const far_tensor *v = &attention->v;
     const int64_t *k = attention->k.shape;
-    FAR_TRY(check_limits("v", &attention->v));
-    const far_expected expected = {
-        FAR_SLOT_V, "v", FAR_READ, {k[FAR_BATCH], k[FAR_HEADS], k[FAR_TOKENS], attention->v.shape[FAR_DIM]}, "k"};
-    return far_request_add(request, &attention->v, &expected);
+    FAR_TRY(check_limits("v", v));
+    const far_expected expected = {FAR_SLOT_V, "v",
+                                   FAR_READ,   {k[FAR_BATCH], k[FAR_HEADS], k[FAR_TOKENS], v->shape[FAR_DIM]},
+                                   "k",        .may_be_quantised = true};
+    FAR_TRY(far_request_add(request, v, &expected));
+    FAR_TRY(far_request_add_storage(request, attention, FAR_SLOT_V));
+    return far_fp8_scale("v_scale", attention->v_scale, v->type, &request->task.params.v_scale);
 }

@@ -7,12 +7,14 @@
 
 #include <farattn/attention.h>
 
-/* A last stage with ReRoPE has the most: nine tensors, two each of tables and ids, and the caller's scratch. */
-enum { FAR_MAX_OPERANDS = 14 };
+/* A last stage with ReRoPE has the most: nine tensors, two each of tables and ids, the lists of its sequences, and
+ * the caller's scratch. */
+enum { FAR_MAX_OPERANDS = 19 };
 
 typedef struct far_request {
     far_submission submission;
     far_task task;
+    int64_t rows[FAR_DIM]; /* the result's batch, heads and tokens, which with sequences are not the grid's */
     far_operand operands[FAR_MAX_OPERANDS];
     int operand_count;
 } far_request;
@@ -52,12 +54,18 @@ far_status far_request_add_result(far_request *request, const far_tensor *out, c
 /* Adds Q and K, with the scale, the bias and the mask. */
 far_status far_request_add_scoring(far_request *request, const far_attention *attention);
 
+/* Makes the task a ragged one, whose grid has the sequences and their bounds. Q and K have their limits checked. */
+far_status far_request_add_sequences(far_request *request, const far_attention *attention);
+
+/* Checks K or V, which has been added, as the sequences' storage. */
+far_status far_request_add_storage(far_request *request, const far_attention *attention, int slot);
+
 far_status far_request_add_values(far_request *request, const far_attention *attention);
 
 /* Hands a complete request to the engine, with the patterns or the ReRoPE of `attention` if it has any. */
 far_status far_request_attend(far_request *request, const far_attention *attention);
 
-far_status far_request_attend_sparse(far_request *request, const struct far_sparse *sparse);
+far_status far_request_attend_sparse(far_request *request, const far_attention *attention);
 far_status far_request_attend_rerope(far_request *request, const far_attention *attention);
 
 /* Whether the caller filled in any of an optional tensor. */

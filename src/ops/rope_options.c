@@ -125,7 +125,8 @@ far_status far_request_add_positions(far_request *request, const far_positions *
         return far_request_check(request, &positions->ids, &expected, &placing->ids);
     }
     FAR_REQUIRE(first >= 0, "%s start at position %" PRId64 "; no position may be negative", role->name, first);
-    FAR_REQUIRE(role->tokens == 0 || first < role->limit - (role->tokens - 1) * step,
+    const int64_t last_token = far_task_is_ragged(&request->task) ? 0 : role->tokens - 1; /* else the device checks */
+    FAR_REQUIRE(role->tokens == 0 || first < role->limit - last_token * step,
                 "%s put %" PRId64 " tokens from position %" PRId64
                 " on, outside the tables or the limit, which end at %" PRId64,
                 role->name, role->tokens, first, role->limit);

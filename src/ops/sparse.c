@@ -54,7 +54,9 @@ static far_status add_given_lines(far_request *request, const far_sparse *sparse
 {
     const far_lines *lines = &sparse->lines;
     const int keys = request->task.params.grid.keys, queries = request->task.params.grid.queries;
-    const int64_t rows_end = keys - queries + far_round_up(queries, FAR_SPARSE_TILE);
+    const int64_t rows_end = far_task_is_ragged(&request->task)
+                                 ? keys + FAR_SPARSE_TILE
+                                 : keys - queries + far_round_up(queries, FAR_SPARSE_TILE);
     FAR_REQUIRE(has_kind(sparse, FAR_VERTICAL_SLASH), "lines are given, but no head is vertical-slash");
     FAR_TRY(add_given_list(request, "sparse.lines.columns", &lines->columns, 1, &task->given_columns));
     FAR_TRY(add_given_list(request, "sparse.lines.offsets", &lines->offsets, 1, &task->given_offsets));
@@ -87,17 +89,47 @@ static far_status add_given_blocks(far_request *request, const far_sparse *spars
     return FAR_OK;
 }
 
-static far_status describe(far_request *request, const far_sparse *sparse, far_sparse_task *task)
+/* What a prefix must be a multiple of. */
+static int prefix_unit(const far_sparse *sparse, const far_sparse_task *task)
 {
-    const far_grid *grid = &request->task.params.grid;
-    FAR_REQUIRE(sparse, "the attention has no sparse");
+    return has_kind(sparse, FAR_BLOCK_SPARSE) ? task->block_size : 1;
+}
+
+static far_status check_uniform(const far_grid *grid, const far_sparse *sparse, const far_sparse_task *task)
+{
+    FAR_REQUIRE(!sparse->after_prefix && !sparse->prompts, "%s is set without sequences",
+                sparse->prompts ? "prompts" : "after_prefix");
     FAR_REQUIRE(grid->queries <= grid->keys, "q has %d tokens and k has %d; with sparse, q must have no more than k",
                 grid->queries, grid->keys);
+    FAR_REQUIRE((grid->keys - grid->queries) % prefix_unit(sparse, task) == 0,
+                "k has %d tokens more than q; for block-sparse heads that must be a multiple of the block size, %d",
+                grid->keys - grid->queries, task->block_size);
+    return FAR_OK;
+}
+
+/* From here on, the grid's batch is the sequences that may take patterns. */
+static far_status choose_prompts(far_task *request, const far_sparse *sparse, const far_sparse_task *task)
+{
+    far_planning *planning = &request->batch.planning;
+    FAR_REQUIRE(sparse->prompts >= 0 && sparse->prompts <= planning->sequences,
+                "prompts is %" PRId64 "; it must be from 0 to the %d sequences", sparse->prompts, planning->sequences);
+    request->params.grid.batches = planning->sparse_prompts =
+        sparse->prompts ? (int)sparse->prompts : planning->sequences;
+    planning->prefix_unit = (short)(sparse->after_prefix ? prefix_unit(sparse, task) : 0);
+    return FAR_OK;
+}
+
+static far_status describe(far_request *request, const far_attention *attention, far_sparse_task *task)
+{
+    const far_grid *grid = &request->task.params.grid;
+    const far_sparse *sparse = attention->sparse;
+    FAR_REQUIRE(sparse, "the attention has no sparse");
 
     task->given_columns = task->given_offsets = task->given_blocks = (far_binding){0};
     task->gives_lines = far_tensor_is_given(&sparse->lines.columns) || far_tensor_is_given(&sparse->lines.offsets);
     task->gives_blocks = far_tensor_is_given(&sparse->block_list) || far_tensor_is_given(&sparse->block_mask);
     FAR_TRY(far_heads_describe(sparse, grid, task));
+    FAR_TRY(attention->sequences ? choose_prompts(&request->task, sparse, task) : check_uniform(grid, sparse, task));
     if (task->gives_lines)
         FAR_TRY(add_given_lines(request, sparse, task));
     if (task->gives_blocks)
@@ -106,18 +138,19 @@ static far_status describe(far_request *request, const far_sparse *sparse, far_s
     return FAR_OK;
 }
 
-far_status far_request_attend_sparse(far_request *request, const far_sparse *sparse)
+far_status far_request_attend_sparse(far_request *request, const far_attention *attention)
 {
     far_sparse_task task;
-    FAR_TRY(describe(request, sparse, &task));
+    FAR_TRY(describe(request, attention, &task));
     return far_engine_attend_sparse(&request->submission, &request->task, &task);
 }
 
 static far_status describe_choice(far_request *request, const far_attention *attention, far_sparse_task *task)
 {
     FAR_REQUIRE(attention, "attention is NULL");
+    FAR_REQUIRE(!attention->sequences, "sequences is set; lines and blocks are listed for uniform batches only");
     FAR_TRY(far_request_add_scoring(request, attention));
-    return describe(request, attention->sparse, task);
+    return describe(request, attention, task);
 }
 
 static far_status estimate_lines(far_request *request, const far_attention *attention, const far_lines *lines)

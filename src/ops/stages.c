@@ -36,7 +36,7 @@ typedef struct {
 
 static const state_role own = {{"state.m", "state.l", "state.o"}, {FAR_SLOT_M, FAR_SLOT_L, FAR_SLOT_O}};
 static const state_role added = {{"other.m", "other.l", "other.o"},
-                                 {FAR_SLOT_PART_M, FAR_SLOT_PART_L, FAR_SLOT_PART_O}};
+                                 {FAR_SLOT_ADDED_M, FAR_SLOT_ADDED_L, FAR_SLOT_ADDED_O}};
 
 /* A `width` of 0 leaves o out. */
 static far_status add_state(far_request *request, const far_state *state, const state_role *role, int access,
@@ -118,7 +118,6 @@ static far_status merge(far_request *request, const far_state *state, const far_
     FAR_TRY(check_unfinished(other, "other"));
     FAR_TRY(add_whole_state(request, state, FAR_READ | FAR_WRITE));
     FAR_TRY(add_state(request, other, &added, FAR_READ, state->o.shape[FAR_DIM]));
-    request->task.params.grid.parts = 1;
     return far_engine_merge(&request->submission, &request->task);
 }
 
@@ -149,8 +148,11 @@ static far_status score(far_request *request, const far_state *state, const far_
                         const far_tensor *scores)
 {
     FAR_REQUIRE(state && stage, "%s is NULL", state ? "stage" : "state");
-    FAR_REQUIRE(!stage->sparse && !stage->rerope, "the stage has %s set, and such a stage has no key scores",
-                stage->sparse ? "sparse" : "rerope");
+    FAR_REQUIRE(!stage->sparse && !stage->rerope && !stage->sequences,
+                "the stage has %s set, and such a stage has no key scores",
+                stage->sparse   ? "sparse"
+                : stage->rerope ? "rerope"
+                                : "sequences");
     FAR_TRY(far_request_add_scoring(request, stage));
     FAR_TRY(add_state(request, state, &own, FAR_READ, 0));
     const far_grid *grid = &request->task.params.grid;

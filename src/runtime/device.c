@@ -14,16 +14,17 @@ enum { MAX_PLATFORMS = 32, MAX_DEVICES = 256, MAX_NAME = 1024 };
 
 const char *far_path_name(far_path path)
 {
-    static const char *const names[FAR_PATH_COUNT] = {"auto", "generic", "cpu", "hopper"};
+    static const char *const names[FAR_PATH_COUNT] = {"auto", "generic", "cpu", "mma", "hopper"};
     return (unsigned)path < FAR_PATH_COUNT ? names[path] : "unknown";
 }
 
-static bool is_sm_90(cl_device_id id)
+static int nvidia_architecture(cl_device_id id)
 {
     cl_uint major = 0, minor = 0;
-    return clGetDeviceInfo(id, NV_COMPUTE_CAPABILITY_MAJOR, sizeof major, &major, NULL) == CL_SUCCESS &&
-           clGetDeviceInfo(id, NV_COMPUTE_CAPABILITY_MINOR, sizeof minor, &minor, NULL) == CL_SUCCESS && major == 9 &&
-           minor == 0;
+    if (clGetDeviceInfo(id, NV_COMPUTE_CAPABILITY_MAJOR, sizeof major, &major, NULL) != CL_SUCCESS ||
+        clGetDeviceInfo(id, NV_COMPUTE_CAPABILITY_MINOR, sizeof minor, &minor, NULL) != CL_SUCCESS)
+        return 0;
+    return (int)(10 * major + minor);
 }
 
 /* What a driver's worker threads get unless they ask for more. */
@@ -76,7 +77,9 @@ far_status far_device_query(cl_device_id id, far_device *device)
     info->has_path[FAR_PATH_AUTO] = info->has_path[FAR_PATH_GENERIC] = true;
     info->has_path[FAR_PATH_CPU] = (info->type & CL_DEVICE_TYPE_CPU) != 0;
     device->stack_bytes = info->has_path[FAR_PATH_CPU] ? default_stack_bytes() : SIZE_MAX;
-    info->has_path[FAR_PATH_HOPPER] = strstr(platform_name, "NVIDIA") && is_sm_90(id);
+    device->sm = strstr(platform_name, "NVIDIA") ? nvidia_architecture(id) : 0;
+    info->has_path[FAR_PATH_MMA] = device->sm >= 80;
+    info->has_path[FAR_PATH_HOPPER] = device->sm == 90;
     return FAR_OK;
 }
 

@@ -53,7 +53,7 @@ static far_status build(const far_context *context, const far_recipe *recipe, fa
         return created == FAR_OUT_OF_MEMORY ? created : FAR_UNSUPPORTED;
 
     /* NVIDIA advertises less than it runs, and refuses to build what really does not fit. */
-    return recipe->sm_90a ? FAR_OK : check_limits(context, kernel);
+    return recipe->is_ptx ? FAR_OK : check_limits(context, kernel);
 }
 
 static void release_handle(far_kernel *kernel)

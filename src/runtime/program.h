@@ -9,6 +9,7 @@ typedef struct far_recipe {
     const char *source;
     const char *entry;
     size_t threads; /* of a work-group */
+    bool is_ptx;    /* whether it is written for NVIDIA */
     bool sm_90a;    /* see retarget.h */
 } far_recipe;
 

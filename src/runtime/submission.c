@@ -113,10 +113,15 @@ static far_status check_callers_scratch(const far_submission *submission, uint64
     return FAR_OK;
 }
 
+int64_t far_submission_scratch_start(const far_submission *submission)
+{
+    return far_round_up(submission->scratch_taken, 256);
+}
+
 far_status far_submission_scratch(far_submission *submission, int64_t more_bytes, cl_mem *scratch, int64_t *offset)
 {
     far_context *context = submission->context;
-    *offset = far_round_up(submission->scratch_taken, 256);
+    *offset = far_submission_scratch_start(submission);
     submission->scratch_taken = *offset + more_bytes;
     const uint64_t bytes = (uint64_t)far_max(submission->scratch_taken, (int64_t)submission->report.scratch_bytes);
     submission->report.scratch_bytes = bytes;

@@ -11,6 +11,7 @@ typedef struct far_submission {
     far_report report;
     int64_t scratch_taken;
     cl_mem held_scratch;
+    bool is_rehearsal;
     cl_event latest; /* of the latest command, where anything needs it */
 } far_submission;
 
@@ -24,9 +25,12 @@ far_status far_submission_close(far_submission *submission, far_status status);
 static inline far_submission far_submission_rehearsal(const far_submission *submission)
 {
     far_submission rehearsal = *submission;
-    rehearsal.call.prepare = true;
+    rehearsal.call.prepare = rehearsal.is_rehearsal = true;
     return rehearsal;
 }
+
+/* The offset that the next request for scratch will get. */
+int64_t far_submission_scratch_start(const far_submission *submission);
 
 /* Takes more of the call's scratch, from an offset that is a multiple of 256. The pool may replace its buffer
  * to make room, and then a buffer from an earlier request is gone. */

@@ -2,15 +2,19 @@
 
 #include "abi.h"
 
+#include <limits.h>
 #include <stdlib.h>
+#include <string.h>
 
 far_status far_workspace_create(const far_context *context, cl_mem *workspace)
 {
     const size_t bytes = FAR_WORKSPACE_HEAD + (size_t)context->device.info.compute_units * FAR_WORKSPACE_PER_GROUP;
-    void *zeros = calloc(bytes, 1);
-    const far_status status =
-        zeros ? far_buffer_create(context, "the workspace", bytes, zeros, workspace) : FAR_NO_HOST_MEMORY();
-    free(zeros);
+    char *contents = calloc(bytes, 1);
+    if (!contents)
+        return FAR_NO_HOST_MEMORY();
+    memset(contents + FAR_NAN_ROW, UCHAR_MAX, FAR_ARRIVALS - FAR_NAN_ROW);
+    const far_status status = far_buffer_create(context, "the workspace", bytes, contents, workspace);
+    free(contents);
     return status;
 }
 
@@ -40,7 +44,7 @@ static const char *describe_fault(int faults)
         return "an entry of picks lay past the tokens of k; that row was not stored";
     if (faults & FAR_BAD_PAGE)
         return "an entry of page_table was negative or past the pages; the rows that see it are NaN";
-    return "a position in ids was negative, too large or outside the tables; the rows that it affects are NaN";
+    return "a position was negative, too large or outside the tables; the rows that it affects are NaN";
 }
 
 /* With the lock held, no kernel is enqueued between reading the flag and clearing it. */

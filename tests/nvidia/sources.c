@@ -17,7 +17,10 @@ typedef struct {
     int dim, v_dim;
     int rung;
     far_walk walk;
+    int traits;
 } sample;
+
+enum { MMA = 1, STEP = 2, RAGGED = 4, PAGED = 8 | RAGGED, VLLM = 16 | PAGED, V_IN_K = 32 };
 
 /* Each shape of tile, each pattern, both types, and both ways of loading Q. */
 static const sample samples[] = {
@@ -37,18 +40,46 @@ static const sample samples[] = {
     {"line-sums-256", FAR_LOOP_LINE_SUMS, FAR_F16, FAR_F16, 256, 0, 0},
     {"key-scores-256", FAR_LOOP_KEY_SCORES, FAR_F16, FAR_F16, 256, 0, 0},
     {"key-scores-128", FAR_LOOP_KEY_SCORES, FAR_F16, FAR_F16, 128, 0, 0},
+    {"ragged-128", FAR_LOOP_ATTEND, FAR_F16, FAR_F16, 128, 128, .traits = RAGGED},
+    {"paged-128", FAR_LOOP_ATTEND, FAR_F16, FAR_F16, 128, 128, .traits = PAGED},
+    {"mma-128", FAR_LOOP_ATTEND, FAR_F16, FAR_F16, 128, 128, .traits = MMA},
+    {"mma-256-small-bf16", FAR_LOOP_ATTEND, FAR_BF16, FAR_BF16, 256, 256, 1, .traits = MMA},
+    {"mma-vllm-128", FAR_LOOP_ATTEND, FAR_F16, FAR_F16, 128, 128, .traits = MMA | VLLM},
+    {"mma-vertical-slash-128", FAR_LOOP_ATTEND, FAR_F16, FAR_F16, 128, 128, 0, FAR_WALK_VERTICAL_SLASH, MMA},
+    {"mma-line-sums-128", FAR_LOOP_LINE_SUMS, FAR_F16, FAR_F16, 128, 0, .traits = MMA},
+    {"mma-step-128", FAR_LOOP_ATTEND, FAR_F16, FAR_F16, 128, 128, .traits = MMA | STEP},
+    {"mma-step-paged-128", FAR_LOOP_ATTEND, FAR_F16, FAR_F16, 128, 128, .traits = MMA | STEP | PAGED},
+    {"mma-step-rerope-128", FAR_LOOP_ATTEND, FAR_F16, FAR_F16, 128, 128, 0, FAR_WALK_REROPE, MMA | STEP},
+    {"mma-step-q8", FAR_LOOP_ATTEND, FAR_F16, FAR_Q8_0, 128, 128, .traits = MMA | STEP},
+    {"mma-step-q4", FAR_LOOP_ATTEND, FAR_BF16, FAR_Q4_0, 128, 128, .traits = MMA | STEP},
+    {"mma-step-e4m3", FAR_LOOP_ATTEND, FAR_F16, FAR_E4M3, 128, 128, .traits = MMA | STEP},
+    {"mma-step-latent", FAR_LOOP_ATTEND, FAR_F16, FAR_F16, 576, 512, .traits = MMA | STEP | V_IN_K},
 };
+
+static bool has(const sample *s, int trait) { return (s->traits & trait) == trait; }
+
+static far_task task_of(const sample *s)
+{
+    far_task task = {.params.scale = 1, .walk = s->walk, .kind = has(s, STEP) ? FAR_STEPS : FAR_PROMPTS};
+    far_view *views = task.params.views;
+    task.batch.planning.sequences = has(s, RAGGED);
+    task.params.paging.page_size = has(s, PAGED);
+    views[FAR_SLOT_Q].format = (far_format){(int)s->q_type, FAR_ALIGNED, s->dim};
+    views[FAR_SLOT_K].format = (far_format){(int)s->kv_type, has(s, VLLM) ? FAR_PIECES : FAR_ALIGNED, s->dim};
+    if (s->v_dim)
+        views[FAR_SLOT_V].format = (far_format){(int)s->kv_type, has(s, VLLM) ? FAR_STRIDED : FAR_ALIGNED, s->v_dim};
+    views[FAR_SLOT_V].offset = !has(s, V_IN_K);
+    return task;
+}
 
 static int write_sample(const char *folder, const sample *s)
 {
-    far_task task = {.params.scale = 1, .walk = s->walk};
-    task.params.views[FAR_SLOT_Q].format = (far_format){(int)s->q_type, FAR_ALIGNED, s->dim};
-    task.params.views[FAR_SLOT_K].format = (far_format){(int)s->kv_type, FAR_ALIGNED, s->dim};
-    if (s->v_dim)
-        task.params.views[FAR_SLOT_V].format = (far_format){(int)s->kv_type, FAR_ALIGNED, s->v_dim};
-    far_variant variant = far_variant_of(s->loop, FAR_PATH_HOPPER, &task);
+    const far_task task = task_of(s);
+    const far_device h100 = {.sm = 90};
+    const far_path path_taken = has(s, MMA) ? FAR_PATH_MMA : FAR_PATH_HOPPER;
+    far_variant variant = far_variant_of(s->loop, path_taken, &task, &h100);
     far_tiles rungs[FAR_MAX_RUNGS];
-    far_hopper_path.rungs(&(far_device){0}, &variant, rungs);
+    far_paths[path_taken]->rungs(&h100, &variant, rungs);
     variant.tiles = rungs[s->rung];
 
     far_text path = {0}, source = {0};

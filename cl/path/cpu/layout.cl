@@ -21,14 +21,19 @@
 typedef float16 lanes;
 typedef int16 lanes_int;
 
-/* Q and o are kept transposed: a vector is one column of 16 rows. */
 typedef struct {
     lanes scores[OWN_KEYS][OWN_ROWS];
     lanes scale[OWN_ROWS];
+#if FOR_STEPS
+    float16 q[BLOCK_ROWS][DIM_CHUNKS];
+    float16 o[BLOCK_ROWS][V_DIM_CHUNKS];
+#else /* transposed: a vector is one column of 16 rows */
     lanes q[DIM_CHUNKS * CHUNK][OWN_ROWS];
     lanes o[V_DIM_CHUNKS * CHUNK][OWN_ROWS];
-    int q_source;     /* whether q holds the other Q; -1 while it holds none */
-    int live_vectors; /* the later ones only pad the block */
+#endif
+    int2 spots[TILE_KEYS]; /* of the segment's keys, if they are paged */
+    int q_source;          /* whether q holds the other Q; -1 while it holds none */
+    int live_rows;         /* the later ones only pad the block */
 } tile;
 
 #define DECLARE_TILE(name) tile name

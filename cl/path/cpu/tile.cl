@@ -1,5 +1,5 @@
-/* The cpu path's products. Both multiply vectors of rows by single elements of K or V, which are first widened into a
- * small array that stays in the L1 cache.
+/* The cpu path's products for prompts. Both multiply vectors of rows by single elements of K or V, which are first
+ * widened into a small array that stays in the L1 cache.
  *
  * They leave stale scores in the vectors that only pad a block, which are never stored, and in the slots past a
  * segment's count, which are masked. */
@@ -14,7 +14,8 @@ typedef struct {
  * vector at a time, and so can stop at the last live one. */
 #define FULL_HEIGHT SMALLER(OWN_ROWS, STRIP_SUMS / 4)
 
-INLINE bool takes_full_height(const tile *t) { return FULL_HEIGHT > 1 && t->live_vectors == OWN_ROWS; }
+INLINE int live_vectors(const tile *t) { return DIVIDE_UP(t->live_rows, LANES); }
+INLINE bool takes_full_height(const tile *t) { return FULL_HEIGHT > 1 && live_vectors(t) == OWN_ROWS; }
 
 /* For vector r from `first` on and column x, the sum over n < depth of rows[n][r] * elements[x * across + n * along].
  */
@@ -50,21 +51,10 @@ INLINE void transpose(float16 *to, int to_stride, const float16 *from, int from_
         to[i * to_stride] = square[i];
 }
 
-INLINE void prefetch_key(const job *j, const tensor *kv, const block *b, const segment *s, int slot)
-{
-    enum { LINE_BYTES = 64 };
-    if (slot >= s->count || kv->format.layout == FAR_STRIDED)
-        return;
-    global const uchar *row = key_row(j, kv, b, s, slot);
-    const int bytes = kv->format.width * (kv->format.type == FAR_F32 ? sizeof(float) : sizeof(ushort));
-    for (int at = 0; at < bytes; at += LINE_BYTES)
-        prefetch_line(row + at);
-}
-
 INLINE void take_queries(tile *t, const job *j, const block *b, const segment *s)
 {
     t->q_source = OTHER_Q && s->other;
-    FOR_ROLLED (r, t->live_vectors) {
+    FOR_ROLLED (r, live_vectors(t)) {
         chunk queries[DIM_CHUNKS][LANES];
         FOR_ROLLED (lane, LANES)
             FOR_ROLLED (c, DIM_CHUNKS)
@@ -76,7 +66,7 @@ INLINE void take_queries(tile *t, const job *j, const block *b, const segment *s
 
 INLINE void tile_begin(tile *t, const job *j, const block *b)
 {
-    t->live_vectors = DIVIDE_UP(b->tokens * j->grid.pack, LANES);
+    t->live_rows = b->tokens * j->grid.pack;
     t->q_source = -1;
     FOR_KEYS (k)
         FOR_ROWS (r)
@@ -96,12 +86,12 @@ INLINE void score_strips(tile *t, const job *j, const block *b, const segment *s
         chunk keys[STRIP_SUMS][DIM_CHUNKS];
         FOR_ROLLED (i, width) {
             FOR_ROLLED (c, DIM_CHUNKS)
-                keys[i][c] = load_key(j, &j->k, b, s, slot + i, c * CHUNK);
-            prefetch_key(j, &j->k, b, s, slot + width + i);
+                keys[i][c] = read_key(t, j, &j->k, b, s, slot + i, c * CHUNK);
+            prefetch_key(t, j, &j->k, b, s, slot + width + i);
             if (LOOP_ATTEND)
-                prefetch_key(j, &j->v, b, s, slot + i);
+                prefetch_key(t, j, &j->v, b, s, slot + i);
         }
-        for (int r = 0; r < t->live_vectors; r += height) {
+        for (int r = 0; r < live_vectors(t); r += height) {
             const strip scores = multiply_strip(t->q, r, height, DIM, (const float *)keys, DIM_CHUNKS * CHUNK, 1);
             FOR_UNROLLED (i, STRIP_SUMS)
                 t->scores[slot + i / height][r + i % height] = scores.at[i];
@@ -114,6 +104,7 @@ INLINE void tile_score(tile *t, const job *j, const block *b, const segment *s)
 {
     if (t->q_source != (OTHER_Q && s->other))
         take_queries(t, j, b, s);
+    locate_segment(t, j, b, s);
     if (takes_full_height(t))
         score_strips(t, j, b, s, FULL_HEIGHT);
     else
@@ -124,7 +115,7 @@ INLINE void tile_score(tile *t, const job *j, const block *b, const segment *s)
 INLINE void accumulate_strips(tile *t, const lanes rescale[OWN_ROWS], const chunk *values, int count, int c, int height)
 {
     const int width = STRIP_SUMS / height;
-    for (int r = 0; r < t->live_vectors; r += height)
+    for (int r = 0; r < live_vectors(t); r += height)
         for (int column = 0; column < min(CHUNK, V_DIM - c * CHUNK); column += width) {
             const strip sums = multiply_strip(t->scores, r, height, count, (const float *)values + column, 1, CHUNK);
             FOR_UNROLLED (i, STRIP_SUMS) {
@@ -134,12 +125,13 @@ INLINE void accumulate_strips(tile *t, const lanes rescale[OWN_ROWS], const chun
         }
 }
 
-INLINE void tile_accumulate(tile *t, const lanes rescale[OWN_ROWS], const job *j, const block *b, const segment *s)
+INLINE void tile_accumulate(tile *t, bool raised, const lanes rescale[OWN_ROWS], const job *j, const block *b,
+                            const segment *s)
 {
     FOR_ROLLED (c, V_DIM_CHUNKS) {
         chunk values[TILE_KEYS];
         FOR_ROLLED (slot, s->count)
-            values[slot] = load_key(j, &j->v, b, s, slot, c * CHUNK);
+            values[slot] = read_key(t, j, &j->v, b, s, slot, c * CHUNK);
         if (takes_full_height(t))
             accumulate_strips(t, rescale, values, s->count, c, FULL_HEIGHT);
         else
@@ -149,19 +141,13 @@ INLINE void tile_accumulate(tile *t, const lanes rescale[OWN_ROWS], const job *j
 
 INLINE void tile_store(tile *t, const softmax *sm, const job *j, const block *b)
 {
-    FOR_ROLLED (r, t->live_vectors) {
+    FOR_ROLLED (r, live_vectors(t)) {
         chunk o[V_DIM_CHUNKS][LANES];
         FOR_ROLLED (c, V_DIM_CHUNKS)
             transpose(o[c], 1, &t->o[c * CHUNK][r], OWN_ROWS);
         FOR_ROLLED (lane, LANES) {
-            const place p = place_of(j, b, r * LANES + lane);
-            if (!p.live)
-                break;
-            const float m = ((const float *)&sm->m[r])[lane], l = ((const float *)&sm->l[r])[lane];
-            const row_end end = row_close(j, b->result_batch, p.head, p.token, m, l);
-            FOR_ROLLED (c, V_DIM_CHUNKS)
-                row_store(j, &end, c * CHUNK, o[c][lane], false);
-            row_store_summary(j, &end);
+            if (r * LANES + lane < t->live_rows)
+                store_row(sm, j, b, r * LANES + lane, &o[0][lane], LANES);
         }
     }
 }

@@ -76,7 +76,8 @@ INLINE void sum_slice(tile *t, int slice, float4 sums[OWN_ROWS])
 }
 
 /* The barriers of share_maxima() lie between the last read of Q and K and the first write of the weights over them. */
-INLINE void tile_accumulate(tile *t, const lanes rescale[OWN_ROWS], const job *j, const block *b, const segment *s)
+INLINE void tile_accumulate(tile *t, bool raised, const lanes rescale[OWN_ROWS], const job *j, const block *b,
+                            const segment *s)
 {
     FOR_KEYS (k)
         FOR_ROWS (r)
@@ -107,7 +108,7 @@ INLINE void tile_store(tile *t, const softmax *sm, const job *j, const block *b)
     FOR_ROWS (r) {
         const place p = place_of(j, b, own_row(r));
         if (p.live) {
-            ends[r] = row_close(j, b->result_batch, p.head, p.token, sm->m[r], sm->l[r]);
+            ends[r] = block_row_close(j, b, p, sm->m[r], sm->l[r]);
             FOR_UNROLLED (own, OWN_CHUNKS)
                 row_store(j, &ends[r], (own * ACROSS + across()) * CHUNK, t->o[own][r], false);
         }

@@ -89,7 +89,7 @@ INLINE bool multiply(consumer *c, tile *t, softmax *sm, const job *j, orders *o,
             mbarrier_arrive_once(&step_of(&o->before)->v.free);
     }
     if (scores)
-        pack_weights(t, j);
+        pack_weights(t, j->v.format.type);
     return raised;
 }
 

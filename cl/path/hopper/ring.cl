@@ -60,7 +60,8 @@ typedef struct {
 typedef struct __attribute__((aligned(16))) {
     int first, head, batch;
     uchar goes_on, other;
-    ushort starting; /* a bit for each consumer that takes a new Q here */
+    uchar starting; /* a bit for each consumer that takes a new Q here */
+    uchar count;
 } load;
 
 /* `full` passes a tile to the consumers, and `free` passes it back. */
@@ -87,6 +88,7 @@ typedef struct {
     record records[RECORDS];
     order_slot orders[BLOCKS][RECORDS]; /* each consumer counts its own */
     handover q_handovers[BLOCKS];
+    mbarrier landed[2]; /* tiles of K and of V that their loader must mend */
 } ring;
 
 INLINE local record *record_of(local ring *r, uint step) { return &r->records[step % RECORDS]; }
@@ -118,5 +120,7 @@ INLINE void ring_init(local ring *r)
     }
     if (n < BLOCKS)
         handover_init(&r->q_handovers[n], 1);
+    if (PLANNED && n < 2)
+        mbarrier_init(&r->landed[n], 1);
     fence_async_proxy();
 }

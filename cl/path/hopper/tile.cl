@@ -1,13 +1,9 @@
-/* What a consumer warpgroup does with its registers: take Q, start the two products, and store its rows. */
-
-/* With the range of scales that FUSE_SCALE allows, this keeps a row's scale a normal float. */
-#define MAX_Q_EXPONENT 80
+/* What a consumer warpgroup does with its registers: take Q, and start the two products. */
 
 /* The 16 bytes of a block's tile that this lane names when its warp moves 16 columns by ldmatrix or stmatrix. */
 INLINE uint matrix_row(int step)
 {
-    return swizzled(thread_id() % WARPGROUP / 32 * 16 + lane_id() % 16, step * STEP + lane_id() / 16 * 8,
-                    Q_PANEL_BYTES);
+    return swizzled(warp_first_row() + lane_id() % 16, step * STEP + lane_id() / 16 * 8, Q_PANEL_BYTES);
 }
 
 INLINE void pin_scores(tile *t)
@@ -24,31 +20,20 @@ INLINE void pin_o(tile *t)
             PIN(t->o[c][r]);
 }
 
-/* Writes the block's Q as a tile of K's type. Each row is brought near 1 by a power of two, which its scale undoes, so
- * that values outside the range of f16 survive. */
-INLINE void convert_queries(tile *t, local uchar *q, uint consumer, const job *j, const block *b, const segment *s)
+/* Writes the block's Q as a tile of K's type. */
+INLINE void convert_queries(tile *t, local uchar *q, const job *j, const block *b, const segment *s)
 {
-    const int first = lane_id() % 4 * CHUNK;
-    float top[OWN_ROWS] = {0};
-    FOR_ROLLED (step, DIVIDE_UP(DIM, STEP))
-        FOR_ROWS (r) {
-            const float4 x = fabs(load_query(j, b, s, own_row(r), step * STEP + first));
-            top[r] = larger(top[r], larger(larger(x.x, x.y), larger(x.z, x.w)));
-        }
-    share_maxima(t, top);
-
-    named_wait(OWN_BARRIER(consumer), WARPGROUP); /* all warps have finished with the previous Q */
-    FOR_ROWS (r) {
-        const int exponent = clamp((as_int(top[r]) >> 23) - 127, -MAX_Q_EXPONENT, MAX_Q_EXPONENT);
-        t->scale[r] *= as_float((127 + exponent) << 23);
+    float factors[OWN_ROWS];
+    normalise_queries(t, j, b, s, factors);
+    sync_block(); /* all warps have finished with the previous Q */
+    FOR_ROWS (r)
         FOR_ROLLED (step, DIVIDE_UP(DIM, STEP)) {
-            const float4 x = load_query(j, b, s, own_row(r), step * STEP + first) * as_float((127 - exponent) << 23);
-            *(local ushort4 *)(q + swizzled(own_row(r), step * STEP + first, Q_PANEL_BYTES)) =
-                narrow(x, j->k.format.type);
+            const int column = step * STEP + lane_id() % 4 * CHUNK;
+            *(local ushort4 *)(q + swizzled(own_row(r), column, Q_PANEL_BYTES)) =
+                narrow(load_query(j, b, s, own_row(r), column) * factors[r], j->k.format.type);
         }
-    }
     fence_async_proxy();
-    named_wait(OWN_BARRIER(consumer), WARPGROUP);
+    sync_block();
 }
 
 /* Rows that the copy engine leaves out of a block hold anything, and affect no other row. */
@@ -59,18 +44,13 @@ INLINE void take_queries(tile *t, local ring *r, uint consumer, uint *q_lap, con
     if (COPIES_Q(j))
         mbarrier_wait(&r->q_handovers[consumer].full, *q_lap);
     else
-        convert_queries(t, r->q[consumer], consumer, j, &v->block, &v->segment);
+        convert_queries(t, r->q[consumer], j, &v->block, &v->segment);
     *q_lap ^= 1;
     if (!Q_IN_REGISTERS)
         return;
 
-    FOR_UNROLLED (step, DIVIDE_UP(DIM, STEP)) {
-        const uint at = local_address(r->q[consumer]) + matrix_row(step);
-        PTX("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-            : "=r"(t->q[step][0]), "=r"(t->q[step][1]), "=r"(t->q[step][2]), "=r"(t->q[step][3])
-            : "r"(at)
-            : "memory");
-    }
+    FOR_UNROLLED (step, DIVIDE_UP(DIM, STEP))
+        load_matrices(t->q[step], local_address(r->q[consumer]) + matrix_row(step));
 }
 
 /* After a step's scores are complete. From registers, Q's tile is free for the next block almost at once. */
@@ -97,15 +77,6 @@ INLINE void start_scores(tile *t, uint q, uint k)
 }
 
 #if LOOP_ATTEND
-/* An accumulator's layout is also that of wgmma's A, so the weights never leave their thread. */
-INLINE void pack_weights(tile *t, const job *j)
-{
-    FOR_UNROLLED (pair, OWN_KEYS / 2)
-        FOR_ROWS (r)
-            t->p[pair / 2][pair % 2 * 2 + r] =
-                pack_pair(t->scores[2 * pair][r], t->scores[2 * pair + 1][r], j->v.format.type);
-}
-
 INLINE void start_values(tile *t, uint v, bool adds)
 {
     pin_o(t);
@@ -117,10 +88,4 @@ INLINE void start_values(tile *t, uint v, bool adds)
     wgmma_commit();
 }
 
-INLINE void rescale_o(tile *t, const lanes rescale[OWN_ROWS])
-{
-    FOR_UNROLLED (c, OWN_COLUMNS)
-        FOR_ROWS (r)
-            t->o[c][r] *= rescale[r];
-}
 #endif

@@ -3,7 +3,8 @@
  * Lane c walks for consumer c. Each step is the lowest segment that any lane wants, and serves every lane that wants
  * it, so blocks share whatever keys they have in common, whatever the pattern. */
 
-/* For a block that sees no key, but whose rows must still be written. It lies outside the tensors, so it is zeros. */
+/* For a block that sees no key, but whose rows must still be written. It lies outside the tensors, or is cleared, so it
+ * is zeros. */
 #define NO_KEYS ((segment){.first = -TILE_KEYS, .edge = true})
 
 /* Equal for segments that are the same tile, and otherwise in the order in which patterns yield them. */
@@ -53,7 +54,8 @@ INLINE void post_step(walker *w, local ring *r, const visit *own, int flags)
         step->visits[lane_id()] = *own;
         step->load = (load){own->segment.first, source_head(&own->block, &own->segment),
                             own->block.batch,   true,
-                            own->segment.other, starting};
+                            own->segment.other, starting,
+                            own->segment.count};
     } else if (lane_id() < BLOCKS) {
         mbarrier_arrive(&step->k.free, WARPS);
         if (LOOP_ATTEND)
@@ -96,7 +98,7 @@ INLINE void walk_item(walker *w, local ring *r, const job *j, int item)
 INLINE void walk_items(local ring *r, const job *j)
 {
     walker w = {.idle = LONGEST_HOLD}; /* no tile is held yet */
-    for (int item = get_group_id(0); item < j->grid.items; item = from_lane(lane_id() == 0 ? draw_item(j) : 0, 0))
+    for (int item = get_group_id(0); item < item_count(j); item = from_lane(lane_id() == 0 ? draw_item(j) : 0, 0))
         walk_item(&w, r, j, item);
 
     local record *last = next_record(&w, r);

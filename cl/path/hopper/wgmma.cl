@@ -38,9 +38,6 @@
 #define OPERANDS_240(c) OPERANDS_224(c), SIXTEEN_COLUMNS(c, 56)
 #define OPERANDS_256(c) OPERANDS_240(c), SIXTEEN_COLUMNS(c, 60)
 
-#define QUOTE_TOKEN(x) #x
-#define QUOTE(x) QUOTE_TOKEN(x)
-
 /* `inputs` names A and B. Unless %[add], D's old contents are ignored. */
 #define WGMMA_TEXT(n, type, inputs, layouts) \
     SM_90A("{.reg .pred p; setp.ne.b32 p, %[add], 0; wgmma.mma_async.sync.aligned.m64n" QUOTE(n) "k16.f32." QUOTE( \

@@ -1,0 +1,191 @@
+/* How K and V become 16-bit tiles in local memory. Rows that can be copied as they are arrive in a ring of STAGES
+ * stages, well ahead of their use; quantised ones are then expanded into the team's spare tile. Any others go there
+ * through registers, when they are needed.
+ *
+ * The host works out the pitches, in bytes: see src/engine/path_mma.c. That of a stage is 0 for rows that pass it by.
+ */
+
+#define STAGE_BYTES (WARP_KEYS * (K_STAGE_PITCH + V_STAGE_PITCH))
+
+typedef struct __attribute__((aligned(16))) {
+    uchar bytes[STAGES * STAGE_BYTES + WARP_KEYS * SPARE_PITCH];
+} team_memory;
+
+typedef struct group_memory {
+    union {
+        team_memory teams[ACROSS];
+#if ACROSS > 1
+        float4 results[ACROSS - 1][DEEP][OWN_COLUMNS / 2 + 1][32]; /* m and l, and o, for the first team */
+#endif
+    } of;
+#if DEEP > 1
+    float4 partial_scores[THREADS / 32][OWN_KEYS / 2][32];
+#endif
+#if SUMS_DIAGONALS
+    weights_row weights[BLOCK_ROWS];
+#endif
+    int is_last_part;
+} group_memory;
+
+/* K or V. Everything but the addresses is a constant. */
+typedef struct {
+    const tensor *kv;
+    int columns; /* with the zeros that pad them */
+    int stage_pitch;
+    local uchar *stage;
+    int tile_type, tile_pitch;
+    local uchar *tile;
+} operand;
+
+INLINE operand operand_of(const tile *t, const job *j, bool is_v)
+{
+    local uchar *memory = t->path.memory->of.teams[team()].bytes;
+    operand o = {.kv = is_v ? &j->v : &j->k,
+                 .columns = DEEP * (is_v ? WARP_COLUMNS : WARP_DEPTH),
+                 .stage_pitch = is_v ? V_STAGE_PITCH : K_STAGE_PITCH,
+                 .stage = memory + t->path.stage * STAGE_BYTES + (is_v ? WARP_KEYS * K_STAGE_PITCH : 0)};
+    const int type = o.kv->format.type;
+    const bool is_ready = o.stage_pitch && (type == FAR_F16 || type == FAR_BF16);
+    o.tile_type = type == FAR_BF16 ? FAR_BF16 : FAR_F16;
+    o.tile_pitch = is_ready ? o.stage_pitch : SPARE_PITCH;
+    o.tile = is_ready ? o.stage : memory + STAGES * STAGE_BYTES;
+    return o;
+}
+
+/* Eight lanes copy a row, so that they cover a whole line of the cache. */
+#define COPY_LANES 8
+#define COPY_PASSES DIVIDE_UP(WARP_KEYS *COPY_LANES, TEAM_THREADS)
+
+INLINE int copied_row(int pass) { return (pass * TEAM_THREADS + team_thread()) / COPY_LANES; }
+
+INLINE void start_row(const job *j, const operand *o, const block *b, const segment *s, int row, spot at)
+{
+    const far_format format = o->kv->format;
+    const int unit = far_row_alignment(format.type, format.width), bytes = far_row_bytes(format.type, format.width);
+    const int padded = far_row_bytes(format.type, o->columns), own = team_thread() % COPY_LANES;
+    long stride = format.layout == FAR_PIECES ? key_source(j, o->kv, s).dim_stride : unit;
+    global const uchar *from = key_row(j, o->kv, b, s, at);
+    bool read = warp_first_key() + row < s->count;
+    if (PAGED && at.item == BAD_PAGE) {
+        from = j->workspace + FAR_NAN_ROW;
+        stride = unit;
+        read &= o->kv == &j->k;
+    }
+    FOR_UNROLLED (turn, DIVIDE_UP(padded, COPY_LANES * unit)) {
+        const int piece = turn * COPY_LANES + own;
+        const bool is_real = bytes == padded || piece * unit < bytes;
+        if (piece * unit < padded)
+            start_copy(local_address(o->stage) + row * o->stage_pitch + piece * unit,
+                       from + (is_real ? piece * stride : 0), unit, read && is_real);
+    }
+}
+
+/* Into the tile's current stage. All pages are looked up before any is needed. */
+INLINE void start_segment(const tile *t, const job *j, const block *b, const segment *s)
+{
+    const operand k = operand_of(t, j, false), v = operand_of(t, j, true);
+    spot keys[COPY_PASSES], values[COPY_PASSES];
+    bool has_bad_page = false;
+    FOR_UNROLLED (pass, COPY_PASSES) {
+        const int slot = min(warp_first_key() + copied_row(pass), s->count - 1);
+        keys[pass] = locate_slot(j, k.kv, b, s, slot);
+        values[pass] = OTHER_K == OTHER_V ? keys[pass] : locate_slot(j, v.kv, b, s, slot);
+        has_bad_page |= PAGED && values[pass].item == BAD_PAGE;
+    }
+    FOR_UNROLLED (pass, COPY_PASSES)
+        if (WARP_KEYS * COPY_LANES % TEAM_THREADS == 0 || copied_row(pass) < WARP_KEYS) {
+            if (k.stage_pitch)
+                start_row(j, &k, b, s, copied_row(pass), keys[pass]);
+            if (v.stage_pitch)
+                start_row(j, &v, b, s, copied_row(pass), values[pass]);
+        }
+    if (has_bad_page)
+        report_fault(j, FAR_BAD_PAGE);
+}
+
+/* Neighbouring threads take neighbouring rows, which spreads them over the banks. */
+INLINE void expand_stage(const operand *o)
+{
+    const int type = o->kv->format.type, run = run_columns(type), runs = WARP_KEYS * (o->columns / run);
+    FOR_UNROLLED (pass, DIVIDE_UP(runs, TEAM_THREADS)) {
+        const uint n = pass * TEAM_THREADS + team_thread(), row = n % WARP_KEYS, column = n / WARP_KEYS * run;
+        if (runs % TEAM_THREADS == 0 || n < runs)
+            expand_run((local uint4 *)(o->tile + row * o->tile_pitch + 2 * column),
+                       (local const uint *)(o->stage + row * o->stage_pitch + far_row_bytes(type, column)), type);
+    }
+}
+
+/* Likewise, which suits a transposed tensor, and lets a thread keep to one row. */
+INLINE void gather_tile(const job *j, const operand *o, const block *b, const segment *s)
+{
+    enum { ROWS_AT_ONCE = SMALLER(WARP_KEYS, TEAM_THREADS), SHARERS = TEAM_THREADS / ROWS_AT_ONCE };
+    FOR_ROLLED (pass, WARP_KEYS / ROWS_AT_ONCE) {
+        const int row = pass * ROWS_AT_ONCE + team_thread() % ROWS_AT_ONCE, slot = warp_first_key() + row;
+        const spot at = locate_slot(j, o->kv, b, s, min(slot, s->count - 1));
+        const bool is_bad = is_in_bad_page(j, at);
+        const tensor source = key_source(j, o->kv, s);
+        global const uchar *from = key_row(j, o->kv, b, s, (spot){is_bad ? 0 : at.item, at.token});
+        OVERLAP_LOADS
+        for (int turn = 0; turn < DIVIDE_UP(o->columns, SHARERS * CHUNK); turn++) {
+            const int column = (turn * SHARERS + team_thread() / ROWS_AT_ONCE) * CHUNK;
+            const chunk x = load_chunk(&source, from, column), unread = is_bad && o->kv == &j->k ? NAN : 0.0f;
+            if (column < o->columns)
+                *(local ushort4 *)(o->tile + row * o->tile_pitch + 2 * column) =
+                    narrow(slot < s->count && !is_bad ? x : unread, o->tile_type);
+        }
+    }
+}
+
+/* The tile of the current segment's K or V. */
+INLINE operand take_tile(const tile *t, const job *j, const block *b, const segment *s, bool is_v)
+{
+    const operand o = operand_of(t, j, is_v && !V_IN_K);
+    const int type = o.kv->format.type;
+    if ((is_v && V_IN_K) || (o.stage_pitch && type == o.tile_type))
+        return o;
+    if (is_v)
+        sync_team(); /* K may be in the spare tile */
+    if (o.stage_pitch)
+        expand_stage(&o);
+    else
+        gather_tile(j, &o, b, s);
+    sync_team();
+    return o;
+}
+
+/* A walk that runs STAGES - 1 segments ahead of the products. */
+#define PATH_LOADS_AHEAD
+typedef struct {
+    walk walk;
+    bool has_ended;
+    int started;
+    segment queue[STAGES]; /* the oldest first; one with no keys stands for none */
+} feed;
+
+INLINE feed feed_begin(const job *j, const block *b) { return (feed){walk_begin(j, b)}; }
+
+INLINE bool next_segment(tile *t, const job *j, const block *b, feed *f, segment *s)
+{
+    sync_team(); /* the latest segment's stage is free */
+#pragma unroll 1
+    do {
+        FOR_UNROLLED (i, STAGES - 1)
+            f->queue[i] = f->queue[i + 1];
+        segment *newest = &f->queue[STAGES - 1];
+        f->has_ended = f->has_ended || !walk_next(j, b, &f->walk, newest);
+        if (f->has_ended)
+            newest->count = 0;
+        else
+            start_segment(t, j, b, newest);
+        end_stage();
+        t->path.stage = t->path.stage == STAGES - 1 ? 0 : t->path.stage + 1;
+    } while (++f->started < STAGES);
+    *s = f->queue[0];
+
+    /* The first copies are under way by now. */
+    if (s->count && t->path.q_source != (OTHER_Q && s->other))
+        take_queries(t, j, b, s);
+    wait_for_oldest_stage();
+    sync_team();
+    return s->count;
+}

@@ -1,0 +1,70 @@
+/* Single PTX instructions of the mma path. */
+
+#define MMA_TEXT(type) \
+    "mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32 " \
+    "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+
+#define MMA(type, d, a, b) \
+    PTX(MMA_TEXT(type) \
+        : "+f"(d[0][0]), "+f"(d[1][0]), "+f"(d[0][1]), "+f"(d[1][1]) \
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
+
+/* D (16 x 8, f32) += A (16 x 16) B (16 x 8). */
+INLINE void multiply(float d[2][2], const uint a[4], const uint b[2], int type)
+{
+    if (type == FAR_F16)
+        MMA("f16", d, a, b);
+    else
+        MMA("bf16", d, a, b);
+}
+
+INLINE void load_transposed_matrices(uint to[4], uint row)
+{
+    PTX("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+        : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+        : "r"(row)
+        : "memory");
+}
+
+#define COPY(cache, size, to, from, read) \
+    PTX("cp.async." cache ".shared.global.L2::128B [%0], [%1], " #size ", %2;" \
+        : \
+        : "r"(to), "l"((ulong)(from)), "r"((read) ? size : 0) \
+        : "memory")
+
+/* Starts to copy 4, 8 or 16 bytes into local memory, or unless `read`, zeros. Only 16 can bypass the L1 cache. */
+INLINE void start_copy(uint to, global const uchar *from, int size, bool read)
+{
+    if (size == 16)
+        COPY("cg", 16, to, from, read);
+    else if (size == 8)
+        COPY("ca", 8, to, from, read);
+    else
+        COPY("ca", 4, to, from, read);
+}
+
+INLINE void end_stage(void) { PTX("cp.async.commit_group;" : : : "memory"); }
+INLINE void wait_for_oldest_stage(void) { PTX("cp.async.wait_group %0;" : : "n"(STAGES - 1) : "memory"); }
+
+/* Orders this thread's accesses to global memory, as the whole device sees them. */
+INLINE void fence_device(void) { PTX("fence.acq_rel.gpu;" : : : "memory"); }
+
+/* Byte i of the result is the one of a's four and then b's that hex digit i of `choice` names. */
+INLINE uint pick_bytes(uint a, uint b, uint choice)
+{
+    __asm__("prmt.b32 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(choice));
+    return a;
+}
+
+/* On pairs of f16. */
+INLINE uint pair_fma(uint a, uint b, uint c)
+{
+    __asm__("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+    return a;
+}
+
+INLINE uint pair_product(uint a, uint b)
+{
+    __asm__("mul.rn.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+    return a;
+}

@@ -1,0 +1,85 @@
+/* The mma path's products. */
+
+#if SUMS_DIAGONALS
+#define WEIGHTS_OF(memory) (memory).weights
+#else
+#define WEIGHTS_OF(memory) 0
+#endif
+
+#define DECLARE_TILE(name) \
+    local group_memory memory; \
+    tile name = {.weights = WEIGHTS_OF(memory), .path = {&memory}}
+
+INLINE void tile_begin(tile *t, const job *j, const block *b)
+{
+    t->path.q_source = -1;
+    FOR_UNROLLED (c, OWN_COLUMNS)
+        FOR_ROWS (r)
+            t->o[c][r] = 0.0f;
+}
+
+/* Two neighbouring keys or columns of both rows, as they pass through local memory. */
+INLINE float4 quad_of(float x[2][OWN_ROWS]) { return (float4)(x[0][0], x[0][1], x[1][0], x[1][1]); }
+
+INLINE void set_quad(float x[2][OWN_ROWS], float4 quad)
+{
+    x[0][0] = quad.x;
+    x[0][1] = quad.y;
+    x[1][0] = quad.z;
+    x[1][1] = quad.w;
+}
+
+/* All warps add in the same order, so they agree on every bit of the softmax. */
+INLINE void sum_over_depth(tile *t)
+{
+#if DEEP > 1
+    const uint warp = thread_id() / 32;
+    FOR_UNROLLED (i, OWN_KEYS / 2)
+        t->path.memory->partial_scores[warp][i][lane_id()] = quad_of(&t->scores[2 * i]);
+    sync_team();
+    FOR_UNROLLED (i, OWN_KEYS / 2) {
+        float4 sum = 0.0f;
+        FOR_UNROLLED (deep, DEEP)
+            sum += t->path.memory->partial_scores[warp - warp_deep() + deep][i][lane_id()];
+        set_quad(&t->scores[2 * i], sum);
+    }
+#endif
+}
+
+INLINE void tile_score(tile *t, const job *j, const block *b, const segment *s)
+{
+    const operand k = take_tile(t, j, b, s, false);
+    const uint lane = lane_id(), row = lane / 16 * 8 + lane % 8, column = warp_first_depth() + lane / 8 % 2 * 8;
+    const uint own = local_address(k.tile) + row * k.tile_pitch + 2 * column;
+    FOR_KEYS (key)
+        FOR_ROWS (r)
+            t->scores[key][r] = 0.0f;
+    FOR_UNROLLED (step, WARP_DEPTH / STEP)
+        FOR_UNROLLED (sixteen, WARP_KEYS / 16) {
+            uint keys[4];
+            load_matrices(keys, own + sixteen * 16 * k.tile_pitch + 2 * step * STEP);
+            FOR_UNROLLED (eight, 2)
+                multiply(&t->scores[4 * sixteen + 2 * eight], t->q[step], &keys[2 * eight], k.tile_type);
+        }
+    sum_over_depth(t);
+}
+
+#if LOOP_ATTEND
+INLINE void tile_accumulate(tile *t, bool raised, const lanes rescale[OWN_ROWS], const job *j, const block *b,
+                            const segment *s)
+{
+    if (raised)
+        rescale_o(t, rescale);
+    const operand v = take_tile(t, j, b, s, true);
+    const uint column = warp_first_column() + lane_id() / 16 * 8;
+    const uint own = local_address(v.tile) + lane_id() % 16 * v.tile_pitch + 2 * column;
+    pack_weights(t, v.tile_type);
+    FOR_UNROLLED (step, WARP_KEYS / STEP)
+        FOR_UNROLLED (sixteen, WARP_COLUMNS / 16) {
+            uint values[4];
+            load_transposed_matrices(values, own + step * STEP * v.tile_pitch + 2 * sixteen * 16);
+            FOR_UNROLLED (eight, 2)
+                multiply(&t->o[4 * sixteen + 2 * eight], t->p[step], &values[2 * eight], v.tile_type);
+        }
+}
+#endif

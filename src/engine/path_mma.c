@@ -1,0 +1,138 @@
+#include "engine/path.h"
+#include "runtime/numbers.h"
+
+enum {
+    WARP = 32,
+    WARP_ROWS = 16,
+    MAX_WARP_DIM = 256,        /* of which one warp's registers hold Q and o */
+    PORTABLE_BYTES = 48 << 10, /* of local memory, which every driver grants */
+    DRIVER_BYTES = 1 << 10,    /* that each work-group loses */
+};
+
+static const char *objection(const far_task *task)
+{
+    const far_view *views = task->params.views;
+    if (views[FAR_SLOT_K].format.type == FAR_F32 || views[FAR_SLOT_V].format.type == FAR_F32)
+        return "k and v (for key scores, q) must not be f32";
+    return NULL;
+}
+
+/* The maximum of the unscaled scores serves only for a positive scale. For the limits, see MAX_Q_EXPONENT. */
+bool far_can_fuse_scale(const far_task *task)
+{
+    const far_params *params = &task->params;
+    return !params->views[FAR_SLOT_BIAS].format.type && params->scale >= 0x1p-40F && params->scale <= 0x1p40F;
+}
+
+/* Whether V is the first columns of K, as in latent attention. One tile then serves both. */
+static bool has_v_in_k(const far_task *task)
+{
+    const far_view *k = &task->params.views[FAR_SLOT_K], *v = &task->params.views[FAR_SLOT_V];
+    return task->buffers[FAR_SLOT_K] == task->buffers[FAR_SLOT_V] &&
+           !task->params.views[FAR_SLOT_OTHER_K].format.type && k->offset == v->offset &&
+           k->batch_stride == v->batch_stride && k->head_stride == v->head_stride &&
+           k->token_stride == v->token_stride && k->dim_stride == v->dim_stride && k->format.type == v->format.type &&
+           k->format.width >= v->format.width;
+}
+
+static void adjust(far_variant *variant, const far_task *task, const far_device *device)
+{
+    variant->fuses_scale = far_can_fuse_scale(task);
+    variant->v_in_k = has_v_in_k(task);
+    variant->sm = device->sm;
+}
+
+/* Of a multiprocessor. */
+static int local_bytes(int sm) { return (sm == 80 || sm == 87 ? 164 : sm >= 90 && sm < 120 ? 228 : 100) << 10; }
+
+static int padded_width(far_format format, int deep)
+{
+    return deep * (int)far_round_up(far_divide_up(format.width, deep), 16);
+}
+
+/* An odd number of units spreads neighbouring rows over the banks. */
+static int pitch_of(int type, int width)
+{
+    const int unit = far_row_alignment(type, width);
+    return (far_row_bytes(type, width) / unit | 1) * unit;
+}
+
+/* Whether rows can be copied as they are, and then used or expanded: see cl/path/mma/loads.cl. */
+static bool is_staged(far_format format, int deep, int sm)
+{
+    if (format.layout != FAR_ALIGNED && format.layout != FAR_PIECES)
+        return false;
+    if (far_is_blocked(format.type))
+        return format.width % (2 * FAR_QUANT_BLOCK) == 0 && format.width == padded_width(format, deep);
+    return far_row_bytes(format.type, format.width) % FAR_PIECE_BYTES == 0 && (format.type != FAR_E4M3 || sm >= 89);
+}
+
+static void choose_pitches(const far_variant *variant, far_tiles *tiles)
+{
+    const far_format formats[] = {variant->k, variant->v_in_k ? (far_format){0} : variant->v};
+    for (size_t i = 0; i < FAR_COUNT(formats) && formats[i].type; i++) {
+        const int type = formats[i].type, width = padded_width(formats[i], tiles->deep);
+        const bool staged = is_staged(formats[i], tiles->deep, variant->sm);
+        tiles->stage_pitches[i] = staged ? pitch_of(type, width) : 0;
+        if (!staged || (type != FAR_F16 && type != FAR_BF16))
+            tiles->spare_pitch = (int)far_max(tiles->spare_pitch, pitch_of(FAR_F16, width));
+    }
+}
+
+/* How a work-group's warps divide: see cl/path/mma/layout.cl. */
+typedef struct {
+    int down, across, warp_keys;
+    int stages;   /* at most */
+    int per_unit; /* that the registers allow */
+} shape;
+
+/* Completes a rung with as many stages as fit in `room`. */
+static far_tiles fill(const far_variant *variant, shape s, int deep, int room)
+{
+    far_tiles tiles = {.threads = WARP * s.down * s.across * deep,
+                       .blocks = 1,
+                       .block_rows = WARP_ROWS * s.down,
+                       .keys = s.across * s.warp_keys,
+                       .deep = deep};
+    choose_pitches(variant, &tiles);
+    int fixed = DRIVER_BYTES + tiles.keys * tiles.spare_pitch + 16;
+    if (deep > 1)
+        fixed += tiles.threads / WARP * WARP_ROWS * s.warp_keys * (int)sizeof(float); /* partial_scores */
+    if (variant->loop == FAR_LOOP_LINE_SUMS)
+        fixed += tiles.block_rows * (tiles.keys + 8) * (int)sizeof(float); /* weights_row */
+
+    const int stage_bytes = tiles.keys * (tiles.stage_pitches[0] + tiles.stage_pitches[1]);
+    tiles.stages = stage_bytes ? (int)far_clamp((room - fixed) / stage_bytes, 1, s.stages) : 1;
+    tiles.per_unit = (int)far_clamp(local_bytes(variant->sm) / (fixed + tiles.stages * stage_bytes), 1, s.per_unit);
+    return tiles;
+}
+
+static shape fastest(const far_variant *variant, int dim)
+{
+    if (dim > MAX_WARP_DIM)
+        return variant->for_steps ? (shape){1, 1, 32, 3, 2} : (shape){2, 1, 32, 3, 1};
+    if (variant->for_steps)
+        return (shape){1, dim > 128 ? 2 : 4, 16, 3, 2};
+    return (shape){variant->walk > FAR_WALK_BAND_BY_HEAD ? 4 : 8, 1, dim > 128 ? 32 : 64, 3, 1};
+}
+
+static int rungs(const far_device *device, const far_variant *variant, far_tiles tiles[FAR_MAX_RUNGS])
+{
+    const int dim = (int)far_max(variant->k.width, variant->v.width), deep = dim > MAX_WARP_DIM ? 4 : 1;
+    const shape best = fastest(variant, dim);
+    const shape small = {variant->for_steps || deep > 1 ? 1 : 4, 1, 16, 3, 2};
+    tiles[0] = fill(variant, best, deep, local_bytes(device->sm) / best.per_unit);
+    tiles[1] = fill(variant, small, deep, PORTABLE_BYTES);
+    return 2;
+}
+
+const far_path_rules far_mma_path = {
+    .objection = objection,
+    .adjust = adjust,
+    .rungs = rungs,
+    .layout_files =
+        FAR_FILES("path/nvidia/ptx.cl", "path/mma/ptx.cl", "path/mma/layout.cl", "path/nvidia/fragments.cl"),
+    .kernel_files = FAR_FILES("parts.cl", "path/nvidia/registers.cl", "path/mma/expand.cl", "path/mma/queries.cl",
+                              "path/mma/loads.cl", "path/mma/tile.cl", "path/mma/stores.cl", "loops.cl"),
+    .merges_steps = true,
+};
