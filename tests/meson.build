@@ -38,6 +38,7 @@ suites = [
   'convert',
   'tool',
   'tool_sparse',
+  'tool_serving',
 ]
 
 # These files build too many kernels for one process, so each holds several suites.

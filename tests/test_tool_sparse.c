@@ -306,12 +306,6 @@ START_TEST(a_picture_that_cannot_be_made_keeps_the_earlier_output)
 }
 END_TEST
 
-static double figure(const json_t *object, const char *key)
-{
-    ck_assert_msg(json_is_number(json_object_get(object, key)), "%s is missing", key);
-    return json_number_value(json_object_get(object, key));
-}
-
 START_TEST(bench_counts_the_given_pairs_and_times_each_launch)
 {
     save_files();
@@ -319,16 +313,16 @@ START_TEST(bench_counts_the_given_pairs_and_times_each_launch)
 
     /* Each query sees one whole block, and its own block up to itself. */
     const double pairs = QUERIES * 64 + 3 * (64 * 65 / 2.0) + 44 * 45 / 2.0;
-    ck_assert_double_eq_tol(figure(object, "share"), pairs / (QUERIES * (65 + KEYS) / 2.0), 1e-6);
-    ck_assert_double_eq_tol(figure(object, "tflops") * figure(object, "ms") * 1e9 / (ALL_HEADS * pairs * 4 * DIM), 1,
-                            2e-5);
+    ck_assert_double_eq_tol(json_figure(object, "share"), pairs / (QUERIES * (65 + KEYS) / 2.0), 1e-6);
+    ck_assert_double_eq_tol(
+        json_figure(object, "tflops") * json_figure(object, "ms") * 1e9 / (ALL_HEADS * pairs * 4 * DIM), 1, 2e-5);
 
     const json_t *launches = json_object_get(object, "launches");
     ck_assert_uint_ge(json_array_size(launches), 1);
     for (size_t i = 0; i < json_array_size(launches); i++) {
         const json_t *launch = json_array_get(launches, i);
         ck_assert_uint_gt(json_string_length(json_object_get(launch, "kernel")), 0);
-        ck_assert_double_le(figure(launch, "ms"), figure(object, "ms"));
+        ck_assert_double_le(json_figure(launch, "ms"), json_figure(object, "ms"));
     }
 }
 END_TEST
@@ -339,9 +333,9 @@ START_TEST(structured_inputs_cluster_the_estimated_offsets)
     const char *shape = "--heads 2 --queries 64 --keys 16384 --dim 64 --vertical-slash 30,300";
     const json_t *normal = bench_json(shape), *structured = bench_json(format("%s --structured", shape));
     const json_t *reseeded = bench_json(format("%s --structured --seed 1", shape));
-    ck_assert_double_lt(figure(structured, "share"), figure(normal, "share") / 2);
-    ck_assert_double_ne(figure(structured, "share"), figure(reseeded, "share"));
-    ck_assert_double_gt(figure(structured, "scratch_bytes"), 0);
+    ck_assert_double_lt(json_figure(structured, "share"), json_figure(normal, "share") / 2);
+    ck_assert_double_ne(json_figure(structured, "share"), json_figure(reseeded, "share"));
+    ck_assert_double_gt(json_figure(structured, "scratch_bytes"), 0);
 }
 END_TEST
 

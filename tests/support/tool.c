@@ -141,3 +141,9 @@ json_t *bench_json(const char *arguments)
     defer(release_json, object);
     return object;
 }
+
+double json_figure(const json_t *object, const char *key)
+{
+    ck_assert_msg(json_is_number(json_object_get(object, key)), "%s is missing", key);
+    return json_number_value(json_object_get(object, key));
+}

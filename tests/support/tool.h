@@ -30,6 +30,7 @@ process tool_on_device(const char *arguments);
 
 /* The one object that `bench --json` must print. */
 json_t *bench_json(const char *arguments);
+double json_figure(const json_t *object, const char *key);
 
 /* Requires an error that names its cause, keeps the earlier output and leaves no file behind. */
 process expect_error(const char *arguments, int status, const char *cause);
