@@ -44,6 +44,7 @@ const workload catalogue[] = {
     {"rerope-16k",       {1,   32,   32, 16384,   16384,  128}, FAR_F16,  {.causal = true, .rerope = &rerope_2k}},
     {"rotate-16k",       {1,   32,   32, 16384,   0,      128}, FAR_F16,  .method = ROTATION},
     {"generic-4k",       {1,   32,   32, 4096,    4096,   128}, FAR_F16,  .path = FAR_PATH_GENERIC},
+    {"mma-16k",          {1,   32,   32, 16384,   16384,  128}, FAR_F16,  {.causal = true}, .path = FAR_PATH_MMA},
     {"decode-8k",        {1,   32,   8,  1,       8192,   128}, FAR_F16},
     {"decode-128k",      {1,   32,   8,  1,       131072, 128}, FAR_F16},
     {"decode-b32",       {32,  32,   8,  1,       8192,   128}, FAR_F16},
