@@ -2,13 +2,6 @@
 
 /* An OpenCL type or built-in at the width of a chunk: WIDE(float) is float4 where CHUNK is 4. */
 #define WIDE(name) JOIN(name, CHUNK)
-#if CHUNK == 4
-#define HALF_WIDE(name) JOIN(name, 2)
-#elif CHUNK == 8
-#define HALF_WIDE(name) JOIN(name, 4)
-#else
-#define HALF_WIDE(name) JOIN(name, 8)
-#endif
 typedef WIDE(float) chunk;
 typedef WIDE(ushort) narrow_chunk;
 typedef WIDE(uchar) byte_chunk;

@@ -4,6 +4,7 @@ kernel_files = [
   'abi.h',
   'base.cl',
   'cache/quantise.cl',
+  'cache/words.cl',
   'cache/write.cl',
   'cut.h',
   'epilogue.cl',

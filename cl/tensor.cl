@@ -30,19 +30,17 @@ INLINE global float *scalar_at(const tensor *t, int batch, int head, int token)
 /* Compilers for GPUs split vloadn and vstoren into scalar accesses, so aligned rows go through vector pointers. */
 INLINE bool is_vector_aligned(const tensor *t)
 {
-    return CHUNK <= 8 && (t->format.layout == FAR_ALIGNED || t->format.layout == FAR_PIECES);
+    return CHUNK <= 4 && (t->format.layout == FAR_ALIGNED || t->format.layout == FAR_PIECES);
+}
+
+INLINE bool spans_pieces(const tensor *t, int size)
+{
+    return CHUNK > 4 && t->format.layout == FAR_PIECES && CHUNK * size > FAR_PIECE_BYTES;
 }
 
 INLINE bool is_one_access(const tensor *t, int column)
 {
     return t->format.layout != FAR_STRIDED && (t->format.width % CHUNK == 0 || column + CHUNK <= t->format.width);
-}
-
-/* Whether a chunk is more than the 16 bytes that are known to be aligned, and is taken piece by piece. */
-INLINE bool spans_pieces(const tensor *t, int column, int size)
-{
-    return CHUNK > 4 && CHUNK * size > FAR_PIECE_BYTES &&
-           (t->format.layout == FAR_PIECES || (is_vector_aligned(t) && is_one_access(t, column)));
 }
 
 /* Of a row's byte, unless the layout is FAR_STRIDED. */
@@ -66,10 +64,10 @@ typedef union {
 INLINE chunk_bits load_bits(const tensor *t, global const uchar *row, int column, int size)
 {
     global const uchar *at = row + byte_offset(t, column * size);
-    if (spans_pieces(t, column, size)) {
+    if (spans_pieces(t, size)) {
         chunk_pieces all = {0};
         FOR_PIECES (i, t, column, size)
-            all.pieces[i] = *(global const uint4 *)(at + byte_offset(t, i * FAR_PIECE_BYTES));
+            all.pieces[i] = *(global const uint4 *)(at + i * t->dim_stride);
         return size == 4 ? all.wide : WIDE(convert_uint)(all.slim);
     }
     if (is_one_access(t, column)) {
@@ -96,12 +94,12 @@ INLINE chunk_bits load_bits(const tensor *t, global const uchar *row, int column
 INLINE void store_bits(const tensor *t, global uchar *row, int column, int size, chunk_bits x)
 {
     global uchar *at = row + byte_offset(t, column * size);
-    if (spans_pieces(t, column, size)) {
+    if (spans_pieces(t, size)) {
         chunk_pieces all = {.wide = x};
         if (size == 2)
             all.slim = WIDE(convert_ushort)(x);
         FOR_PIECES (i, t, column, size)
-            *(global uint4 *)(at + byte_offset(t, i * FAR_PIECE_BYTES)) = all.pieces[i];
+            *(global uint4 *)(at + i * t->dim_stride) = all.pieces[i];
     } else if (is_one_access(t, column) && is_vector_aligned(t)) {
         if (size == 4)
             *(global chunk_bits *)at = x;
@@ -141,7 +139,11 @@ INLINE int block_offset(int type, uint column)
 /* Blocks are aligned to two bytes, which a GPU must be told. */
 INLINE byte_chunk load_codes(global const uchar *at)
 {
-    return WIDE(as_uchar)(HALF_WIDE(vload)(0, (global const ushort *)at));
+#if CHUNK == 4
+    return as_uchar4(vload2(0, (global const ushort *)at));
+#else
+    return WIDE(vload)(0, at);
+#endif
 }
 
 INLINE chunk load_chunk(const tensor *t, global const uchar *row, int column)

@@ -2,6 +2,7 @@
  * for each mix of types, dims and layouts, so K and V differ in most cases, which makes each of them two. */
 #include "support/harness.h"
 #include "support/random.h"
+#include "support/shim.h"
 
 #include <float.h>
 #include <math.h>
@@ -32,7 +33,12 @@ typedef struct side {
 } side;
 
 typedef struct test_write {
-    side k, v;
+    union {
+        struct {
+            side k, v;
+        };
+        side sides[2];
+    };
     test_array slots, picks;
     far_kv_write call;
 } test_write;
@@ -87,7 +93,7 @@ static test_write write_create(write_case c)
     c.tokens = or_default(c.tokens, 21);
     const int64_t *written =
         SHAPE(or_default(c.batch, 2), c.heads * or_default(c.group, 1), or_default(c.picked, c.tokens), 1);
-    test_write w = {side_create(&c, c.k, "k", written), side_create(&c, c.v, "v", written)};
+    test_write w = {.sides = {side_create(&c, c.k, "k", written), side_create(&c, c.v, "v", written)}};
     if (c.page_size)
         w.slots = shuffled_slots(&w.k.cache, written[FAR_BATCH], written[FAR_TOKENS], seed_from(c.name, "slots"));
     if (c.picked)
@@ -148,6 +154,12 @@ static void expect_written(const test_write *w)
         expect_side(w, &w->v);
 }
 
+static void expect_nothing_stored(const test_write *w)
+{
+    expect_untouched(&w->k.cache);
+    expect_untouched(&w->v.cache);
+}
+
 static void write_and_judge(far_context *context, const test_write *w)
 {
     far_report report;
@@ -160,6 +172,7 @@ static void write_and_judge(far_context *context, const test_write *w)
 /* clang-format off */
 #define HALVES {FAR_F16, FAR_F16, 64}, {FAR_F16, FAR_F16, 64}
 #define BLOCKS {FAR_F32, FAR_Q8_0, 128}, {FAR_F32, FAR_Q4_0, 128}
+#define NARROWED {FAR_F32, FAR_F16, 64}, {FAR_F32, FAR_BF16, 64}
 /* clang-format on */
 
 static const write_case cases[] = {
@@ -197,8 +210,343 @@ START_TEST(table_row)
 }
 END_TEST
 
+/* Values that are hard to round. */
+
+static float nudged(float x, uint64_t random)
+{
+    return random % 3 ? nextafterf(x, random % 3 == 1 ? INFINITY : -INFINITY) : x;
+}
+
+static bool has_subnormals(void)
+{
+    cl_device_fp_config config = 0;
+    expect_cl(clGetDeviceInfo(rig.device, CL_DEVICE_SINGLE_FP_CONFIG, sizeof config, &config, NULL));
+    return config & CL_FP_DENORM;
+}
+
+/* Every element is within a last place of a code, or of the middle between two. Peaks of either sign often tie. */
+static void fill_hard_block(float *block, far_type type, int lowest_exponent, uint64_t *seed)
+{
+    static const float rare[] = {NAN, INFINITY, -INFINITY, FLT_MAX, 0.0F, -0.0F};
+    const int halves = type == FAR_Q8_0 ? 2 * 127 : 2 * 8;
+    const int exponent = next_random(seed) % 2 ? 0 : lowest_exponent + (int)(next_random(seed) % 270);
+    const float significand = next_random(seed) % 4 ? 1 + (float)(next_random(seed) >> 41) * 0x1p-23F : 0;
+    const float peak = ldexpf(significand, exponent), half_step = peak / (float)halves;
+    for (int i = 0; i < BLOCK; i++) {
+        const int multiple = (int)(next_random(seed) % (unsigned)(2 * halves - 1)) - (halves - 1);
+        block[i] = (float)multiple * half_step;
+        block[i] = block[i] ? nudged(block[i], next_random(seed)) : block[i];
+    }
+    for (int i = 0; i < 2; i++)
+        block[next_random(seed) % BLOCK] = next_random(seed) % 2 ? peak : -peak;
+    while (next_random(seed) % 8 == 0)
+        block[next_random(seed) % BLOCK] = rare[next_random(seed) % COUNT(rare)];
+}
+
+static size_t count_of(const side *s) { return array_bytes(&s->rows) / sizeof(float); }
+
+START_TEST(blocks_round_as_on_the_host)
+{
+    const test_write w = write_create((write_case){"hard blocks", BLOCKS, .tokens = 100});
+    const int lowest_exponent = has_subnormals() ? -149 : -100;
+    uint64_t seed = seed_from("hard blocks", "rows");
+    for (const side *s = w.sides; s < w.sides + 2; s++) {
+        for (size_t i = 0; i < count_of(s); i += BLOCK)
+            fill_hard_block(s->rows.values + i, s->spec.to, lowest_exponent, &seed);
+        array_write(&s->rows);
+    }
+    write_and_judge(CONTEXT, &w);
+}
+END_TEST
+
+static const double scales[] = {1, 0.013, 3, 1.9999999, 0x1.8p-100, FLT_MAX};
+
+/* The halves whose low six bits are zero include every fp8 number, every tie between two, the infinities and NaN. */
+START_TEST(fp8_rounds_as_on_the_host)
+{
+    enum { HALVES_TRIED = 1 << 10, DIM = 32 };
+    const double scale = scales[_i];
+    const test_write w = write_create((write_case){"hard fp8",
+                                                   {FAR_F32, FAR_E4M3, DIM, .scale = scale},
+                                                   {FAR_F32, FAR_E5M2, DIM, .scale = scale},
+                                                   .batch = 1,
+                                                   .tokens = HALVES_TRIED / DIM});
+    for (const side *s = w.sides; s < w.sides + 2; s++) {
+        for (size_t i = 0; i < count_of(s); i++) {
+            float tie = 0;
+            far_convert(FAR_F32, &tie, FAR_F16, &(uint16_t){(uint16_t)(i % HALVES_TRIED << 6)}, 1);
+            s->rows.values[i] = nudged(tie * (float)scale, i / HALVES_TRIED);
+        }
+        array_write(&s->rows);
+    }
+    write_and_judge(CONTEXT, &w);
+}
+END_TEST
+
+START_TEST(floats_round_as_on_the_host)
+{
+    const test_write w = write_create((write_case){"hard floats", NARROWED});
+    uint64_t seed = seed_from("hard floats", "rows");
+    for (const side *s = w.sides; s < w.sides + 2; s++) {
+        for (size_t i = 0; i < count_of(s); i++) {
+            const int twelve_bits = (int)(next_random(&seed) % 8192) - 4096;
+            const float x = ldexpf((float)twelve_bits, (int)(next_random(&seed) % 48) - 40);
+            s->rows.values[i] = x ? nudged(x, next_random(&seed)) : x;
+        }
+        array_write(&s->rows);
+    }
+    write_and_judge(CONTEXT, &w);
+}
+END_TEST
+
+START_TEST(a_narrowed_nan_is_nan)
+{
+    const test_write w = write_create((write_case){"NaN", NARROWED});
+    const uint32_t only_low_bits = 0x7f800001;
+    for (const side *s = w.sides; s < w.sides + 2; s++) {
+        memcpy(s->rows.values, &only_low_bits, sizeof only_low_bits);
+        array_write(&s->rows);
+        array_fill(&s->cache, 0);
+    }
+    expect_ok(far_write_kv(CONTEXT, &w.call, NULL));
+    for (const side *s = w.sides; s < w.sides + 2; s++) {
+        array_read(&s->cache);
+        ck_assert(isnan(s->cache.values[0]) && isfinite(s->cache.values[1]));
+    }
+}
+END_TEST
+
+/* Poison is a signalling NaN in bf16, which a conversion would change. */
+START_TEST(rows_of_the_caches_type_keep_their_bits)
+{
+    const test_write w = write_create((write_case){"bits", {FAR_BF16, FAR_BF16, 64}, {FAR_F32, FAR_F32, 64}});
+    for (const side *s = w.sides; s < w.sides + 2; s++) {
+        array_poison(&s->rows);
+        array_fill(&s->cache, 0);
+    }
+    write_and_judge(CONTEXT, &w);
+}
+END_TEST
+
+static const far_type quantised[] = {FAR_E4M3, FAR_E5M2, FAR_Q8_0, FAR_Q4_0};
+
+START_TEST(a_copy_reads_quantised_rows_back)
+{
+    const test_array cache = normal_array("cache", quantised[_i], SHAPE(2, 3, 5, 96), PADDED, "read back");
+    const test_array rows = array_create("rows", FAR_F32, cache.tensor.shape, PADDED);
+    expect_ok(far_copy(CONTEXT, &rows.tensor, &cache.tensor, NULL));
+    array_read(&rows);
+    ck_assert_mem_eq(rows.values, cache.values, array_bytes(&rows));
+    expect_invalid(far_copy(CONTEXT, &cache.tensor, &rows.tensor, NULL), "to");
+    expect_untouched(&cache);
+}
+END_TEST
+
+/* Entries that only the device sees. */
+
+static const write_case listed[] = {
+    {"listed halves", HALVES, .page_size = 4, .picked = 6},
+    {"listed blocks", BLOCKS, .page_size = 4, .picked = 6},
+};
+
+static void write_with_entry(const test_write *w, const test_array *list, int64_t entry)
+{
+    array_poison(&w->k.cache);
+    array_poison(&w->v.cache);
+    const int32_t good = list->entries[1];
+    list->entries[1] = (int32_t)entry;
+    array_write(list);
+
+    expect_ok(far_write_kv(CONTEXT, &w->call, NULL));
+    if (entry >= 0)
+        expect_invalid(far_finish(CONTEXT), list->name);
+    expect_ok(far_finish(CONTEXT));
+    expect_written(w);
+    list->entries[1] = good;
+    array_write(list);
+}
+
+START_TEST(bad_entries_are_skipped_and_those_past_the_end_reported)
+{
+    const test_write w = write_create(listed[_i]);
+    static const int32_t far_out[] = {-1, INT32_MIN, INT32_MAX};
+    for (int i = 0; i < COUNT(far_out); i++) {
+        write_with_entry(&w, &w.slots, far_out[i]);
+        write_with_entry(&w, &w.picks, far_out[i]);
+    }
+    write_with_entry(&w, &w.slots, w.call.k_cache.shape[FAR_BATCH] * listed[_i].page_size);
+    write_with_entry(&w, &w.picks, w.call.k.shape[FAR_TOKENS]);
+}
+END_TEST
+
+START_TEST(no_pick_or_slot_is_good_where_there_are_no_rows)
+{
+    const test_write w = write_create(listed[0]);
+    far_kv_write call = w.call;
+    call.k = call.v = (far_tensor){.type = FAR_F16, .shape = {2, 3, 0, 64}};
+    expect_ok(far_write_kv(CONTEXT, &call, NULL));
+    expect_invalid(far_finish(CONTEXT), "picks");
+    expect_nothing_stored(&w);
+
+    call = w.call;
+    call.k_cache = call.v_cache = (far_tensor){.type = FAR_F16, .shape = {5, 3, 0, 64}};
+    expect_ok(far_write_kv(CONTEXT, &call, NULL));
+    expect_invalid(far_finish(CONTEXT), "slots");
+}
+END_TEST
+
+/* Calls. */
+
+START_TEST(empty_and_prepared_calls_write_nothing)
+{
+    const test_write w = write_create(cases[0]);
+    expect_ok(far_write_kv(CONTEXT, &w.call, &(far_call){.prepare = true}));
+    for (int axis = 0; axis < FAR_DIM; axis++) {
+        const far_kv_write empty = {.k = far_tensor_slice(w.call.k, axis, 0, 0),
+                                    .k_cache = far_tensor_slice(w.call.k_cache, axis, 0, 0)};
+        expect_ok(far_write_kv(CONTEXT, &empty, NULL));
+    }
+    expect_nothing_stored(&w);
+}
+END_TEST
+
+START_TEST(a_prepared_write_only_launches_at_any_length)
+{
+    far_context *context = fresh_context((far_context_options){0}, NULL);
+    const test_write prompt = write_create((write_case){"prompt", HALVES, .page_size = 16});
+    const test_write step = write_create((write_case){"step", HALVES, .page_size = 16, .tokens = 1});
+    expect_ok(far_write_kv(context, &prompt.call, &(far_call){.prepare = true}));
+    shim_reset();
+    expect_ok(far_write_kv(context, &prompt.call, NULL));
+    expect_ok(far_write_kv(context, &step.call, NULL));
+    for (int call = 0; call < SHIM_CALLS; call++)
+        ck_assert_int_eq(shim_count((shim_call)call), call == SHIM_LAUNCH ? 2 : 0);
+    expect_written(&prompt);
+    expect_written(&step);
+}
+END_TEST
+
+START_TEST(smaller_work_groups_write_the_same)
+{
+    far_context *context = fresh_context((far_context_options){0}, NULL);
+    const test_write w = write_create(listed[1]);
+    shim_inject((shim_fault){SHIM_LAUNCH, CL_OUT_OF_RESOURCES, _i + 1});
+    write_and_judge(context, &w);
+    ck_assert_int_eq(shim_count(SHIM_LAUNCH), _i + 2);
+}
+END_TEST
+
+/* Bad arguments. */
+
+static void expect_refused(const test_write *w, const far_kv_write *call, const char *cause)
+{
+    expect_invalid(far_write_kv(CONTEXT, call, NULL), cause);
+    expect_invalid(far_write_kv(CONTEXT, call, &(far_call){.prepare = true}), cause);
+    expect_nothing_stored(w);
+}
+
+#define REFUSE(change, cause) \
+    do { \
+        far_kv_write call = w.call; \
+        change; \
+        expect_refused(&w, &call, cause); \
+    } while (0)
+
+START_TEST(bad_tensors_are_refused)
+{
+    const test_write w = write_create(cases[0]);
+    expect_invalid(far_write_kv(NULL, &w.call, NULL), "context");
+    expect_refused(&w, NULL, "write");
+    REFUSE(call.k = (far_tensor){0}, "k");
+    REFUSE(call.v = (far_tensor){0}, "v");
+    REFUSE(call.k_cache = (far_tensor){0}, "k_cache");
+    REFUSE(call.v_cache = (far_tensor){0}, "v_cache");
+    for (int axis = 0; axis < FAR_AXES; axis++) {
+        REFUSE(call.k_cache.shape[axis]--, "k_cache");
+        REFUSE(call.v_cache.shape[axis]--, "v_cache");
+        REFUSE(call.v.shape[axis]--, axis == FAR_DIM ? "v_cache" : "v");
+    }
+    REFUSE(call.k.shape[FAR_DIM] = FAR_MAX_DIM + 1, "dim");
+    REFUSE(call.v.shape[FAR_DIM] = 0, "dim");
+    REFUSE(call.k.type = FAR_I32, "i32");
+    REFUSE(call.v_cache.type = FAR_BOOL, "bool");
+    REFUSE(call.k.type = FAR_E4M3, "e4m3");
+    REFUSE(call.k_cache.offset += 1 << 20, "k_cache");
+    REFUSE(call.v_cache.strides[FAR_HEADS] = 0, "overlap");
+    REFUSE(call.v_cache = call.k_cache, "overlaps");
+    REFUSE(call.k = call.k_cache, "overlaps");
+}
+END_TEST
+
+START_TEST(cut_blocks_are_refused)
+{
+    const test_write w = write_create((write_case){"blocks", BLOCKS});
+    REFUSE(call.k.shape[FAR_DIM] = call.k_cache.shape[FAR_DIM] = 48, "multiple of 32");
+    REFUSE(call.k_cache.strides[FAR_TOKENS] -= 16, "multiple of 32");
+    REFUSE(call.v_cache.strides[FAR_DIM] = 2, "dim");
+    REFUSE(call.v_cache.offset++, "offset");
+    REFUSE(call.v.type = FAR_Q8_0, "q8_0");
+}
+END_TEST
+
+START_TEST(bad_scales_are_refused)
+{
+    const test_write w = write_create((write_case){"fp8", {FAR_F16, FAR_E4M3, 64}, {FAR_E5M2, FAR_E5M2, 64}});
+    static const double bad[] = {0, -1, NAN, INFINITY, 1e39, 1e-39};
+    for (int i = 0; i < COUNT(bad); i++)
+        REFUSE(call.k_scale = (far_optional_real)FAR_SET(bad[i]), "k_scale");
+    REFUSE(call.v_scale.value = 2, "v_scale");
+    REFUSE((call.v_scale.value = 2, call.v = call.v_cache = (far_tensor){0}), "v_scale");
+    REFUSE((call.k_scale.value = 2, call.k_cache = array_create("f16", FAR_F16, call.k.shape, PACKED).tensor),
+           "k_scale");
+}
+END_TEST
+
+START_TEST(bad_lists_are_refused)
+{
+    const test_write w = write_create(listed[0]);
+    REFUSE(call.slots.type = FAR_F32, "slots");
+    REFUSE(call.picks.type = FAR_F32, "picks");
+    for (int axis = 0; axis < FAR_AXES; axis++) {
+        REFUSE(call.slots.shape[axis]++, "slots");
+        REFUSE(call.picks.shape[axis]++, axis == FAR_TOKENS ? "slots" : "picks");
+    }
+    REFUSE(call.v_cache.shape[FAR_BATCH]--, "v_cache");
+    REFUSE(call.v_cache.shape[FAR_TOKENS]--, "v_cache");
+    REFUSE(call.slots = (far_tensor){0}, "k_cache");
+}
+END_TEST
+
+START_TEST(bad_vllm_pages_are_refused)
+{
+    const test_write w = write_create((write_case){
+        "vLLM", {FAR_F16, FAR_F16, 64, PADDED, VLLM_KEYS}, {FAR_F16, FAR_F16, 64, PADDED, VLLM_VALUES}, 4});
+    REFUSE(call.slots = (far_tensor){0}, "vllm_layout");
+    REFUSE(call.k_cache.type = FAR_Q8_0, "vllm_layout");
+    REFUSE(call.k_cache.offset += 2, "vllm_layout");
+    REFUSE(call.v_cache.strides[FAR_TOKENS]++, "vllm_layout");
+    REFUSE(call.k.shape[FAR_DIM] = call.k_cache.shape[FAR_DIM] = call.k_cache.strides[FAR_TOKENS] = 60, "vllm_layout");
+}
+END_TEST
+
 SUITE("kv_write")
 {
     for (int i = 0; i < COUNT(cases); i++)
         tcase_add_loop_test(add_named_case(suite, cases[i].name), table_row, i, i + 1);
+    add_test(suite, blocks_round_as_on_the_host);
+    add_rows(suite, fp8_rounds_as_on_the_host, COUNT(scales));
+    add_test(suite, floats_round_as_on_the_host);
+    add_test(suite, a_narrowed_nan_is_nan);
+    add_test(suite, rows_of_the_caches_type_keep_their_bits);
+    add_rows(suite, a_copy_reads_quantised_rows_back, COUNT(quantised));
+    add_rows(suite, bad_entries_are_skipped_and_those_past_the_end_reported, COUNT(listed));
+    add_test(suite, no_pick_or_slot_is_good_where_there_are_no_rows);
+    add_test(suite, empty_and_prepared_calls_write_nothing);
+    add_test(suite, a_prepared_write_only_launches_at_any_length);
+    add_rows(suite, smaller_work_groups_write_the_same, 2);
+    add_test(suite, bad_tensors_are_refused);
+    add_test(suite, cut_blocks_are_refused);
+    add_test(suite, bad_scales_are_refused);
+    add_test(suite, bad_lists_are_refused);
+    add_test(suite, bad_vllm_pages_are_refused);
 }

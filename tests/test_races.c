@@ -141,6 +141,10 @@ END_TEST
 START_TEST(bad_ids_lead_nowhere) { expect_no_findings("bad_ids", work_groups[0]); }
 END_TEST
 
+/* Oclgrind passes for a GPU, so these also run the form of the write that PoCL does not. */
+START_TEST(cache_writes_have_no_races) { expect_no_findings(_i ? "kv_select" : "kv_write", work_groups[0]); }
+END_TEST
+
 START_TEST(a_planted_race_is_found)
 {
     if (!lacks_program("oclgrind"))
@@ -154,5 +158,6 @@ SUITE("races")
     add_rows(suite, sparse_calls_have_no_races, COUNT(work_groups));
     add_rows(suite, positions_have_no_races, COUNT(work_groups));
     add_test(suite, bad_ids_lead_nowhere);
+    add_rows(suite, cache_writes_have_no_races, 2);
     add_test(suite, a_planted_race_is_found);
 }

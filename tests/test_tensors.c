@@ -50,6 +50,29 @@ START_TEST(download_gathers_the_elements)
 }
 END_TEST
 
+/* The second block of each row of a padded tensor. */
+START_TEST(quantised_slices_upload_and_download)
+{
+    const far_type type = (far_type)(FAR_E4M3 + _i);
+    const test_array rounded = normal_array("rounded", type, SHAPE(2, 3, 5, 32), PACKED, "slices");
+    const test_array whole = array_create("whole", type, SHAPE(2, 3, 5, 96), PADDED);
+    const test_array part = array_slice("part", &whole, FAR_DIM, 32, 32);
+    fill_normal(&part, "slices");
+    expect_ok(far_tensor_upload(CONTEXT, &part.tensor, FAR_F32, part.values));
+    memcpy(rounded.values, part.values, array_bytes(&part));
+    array_write(&rounded);
+    array_read(&part);
+    ck_assert_mem_eq(part.values, rounded.values, array_bytes(&part));
+
+    float *host = test_memory(array_bytes(&part), 1);
+    expect_ok(far_tensor_download(CONTEXT, &part.tensor, FAR_F32, host));
+    ck_assert_mem_eq(host, rounded.values, array_bytes(&part));
+
+    const far_tensor cut = far_tensor_slice(whole.tensor, FAR_DIM, 16, 32);
+    expect_status(far_tensor_download(CONTEXT, &cut, FAR_F32, host), type >= FAR_Q8_0 ? FAR_INVALID : FAR_OK);
+}
+END_TEST
+
 START_TEST(lists_and_masks_travel_unchanged)
 {
     int32_t numbers[ELEMENTS];
@@ -150,6 +173,7 @@ SUITE("tensors")
 {
     add_rows(suite, upload_fills_the_elements_and_spares_the_gaps, SAME_BATCH);
     add_rows(suite, download_gathers_the_elements, SAME_DIM + 1);
+    add_rows(suite, quantised_slices_upload_and_download, FAR_Q4_0 - FAR_E4M3 + 1);
     add_rows(suite, lists_and_masks_travel_unchanged, SAME_BATCH);
     add_test(suite, lists_and_masks_convert_to_nothing_else);
     add_rows(suite, a_slice_views_part_of_a_packed_tensor, FAR_AXES);

@@ -36,13 +36,13 @@ INLINE share load_share(const tensor *t, int batch, int head, int token, int col
     if (far_is_blocked(type)) {
         global const uchar *block = row + block_offset(type, column), *codes = block + code_offset(type, column);
         s.step = *(global const ushort *)block;
-        s.low = WIDE(convert_uint)(load_codes(codes));
+        s.low = fetch_codes(codes);
         if (type == FAR_Q8_0)
-            s.high = WIDE(convert_uint)(load_codes(codes + HALF_BLOCK));
+            s.high = fetch_codes(codes + HALF_BLOCK);
     } else {
-        s.low = load_bits(t, row, column, far_row_bytes(type, 1));
+        s.low = load_elements(t, row, column, far_row_bytes(type, 1));
         if (column + HALF_BLOCK < t->format.width)
-            s.high = load_bits(t, row, column + HALF_BLOCK, far_row_bytes(type, 1));
+            s.high = load_elements(t, row, column + HALF_BLOCK, far_row_bytes(type, 1));
     }
     return s;
 }
@@ -75,11 +75,6 @@ INLINE void convert_share(share *s, int from, int to, far_divisor scale, local b
         s->low = float_bits(low, to);
         s->high = float_bits(high, to);
     }
-}
-
-INLINE void stage_codes(local uchar *at, chunk_bits codes)
-{
-    HALF_WIDE(vstore)(HALF_WIDE(as_ushort)(WIDE(convert_uchar)(codes)), 0, (local ushort *)at);
 }
 
 INLINE void copy_word(global uchar *to, local const uchar *from, int bytes)
@@ -125,9 +120,9 @@ INLINE void store_share(const tensor *t, global uchar *row, int column, int row_
     if (far_is_blocked(type)) {
         store_blocks(t, row, column, row_pieces, s, live, memory);
     } else if (live && column < t->format.width) {
-        store_bits(t, row, column, far_row_bytes(type, 1), s->low);
+        store_elements(t, row, column, far_row_bytes(type, 1), s->low);
         if (column + HALF_BLOCK < t->format.width)
-            store_bits(t, row, column + HALF_BLOCK, far_row_bytes(type, 1), s->high);
+            store_elements(t, row, column + HALF_BLOCK, far_row_bytes(type, 1), s->high);
     }
 }
 

@@ -30,7 +30,7 @@ static const struct {
     [FAR_POOL_BLOCKS] = {"pool_blocks", FAR_ROW_THREADS, {"select/pool_blocks.cl"}},
     [FAR_CHOOSE_BLOCKS] = {"choose_blocks", WHOLE_GROUP, {"select/lists.cl", "select/choose_blocks.cl"}},
     [FAR_CHOOSE_KEYS] = {"choose_keys", WHOLE_GROUP, {"select/lists.cl", "select/choose_keys.cl"}},
-    [FAR_WRITE_KV] = {"write_kv", 0, {"cache/quantise.cl", "cache/write.cl"}},
+    [FAR_WRITE_KV] = {"write_kv", 0, {"cache/quantise.cl", "cache/words.cl", "cache/write.cl"}},
     [FAR_LIST_POSITIONS] = {"list_positions", 1, {"rope/position.cl", "rope/list_positions.cl"}},
     [FAR_ROTATE] = {"rotate_rows", 1, {"rope/position.cl", "rope/rotate.cl"}},
 };
