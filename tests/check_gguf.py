@@ -17,7 +17,7 @@ BLOCK = 32
 DIM = 4 * BLOCK
 SAMPLES = 4096  # blocks of each kind
 F32, F16, Q8_0, Q4_0 = 1, 2, 8, 9  # far_type
-FLOATS = {F32: np.float32, F16: np.float16}
+FLOATS: dict[int, type[np.floating[Any]]] = {F32: np.float32, F16: np.float16}
 FORMATS = {Q8_0: (GGMLQuantizationType.Q8_0, 127), Q4_0: (GGMLQuantizationType.Q4_0, 8)}  # and the peak's steps
 
 Shape = ctypes.c_int64 * 4

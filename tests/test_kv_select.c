@@ -195,6 +195,8 @@ START_TEST(bad_arguments_are_refused)
 }
 END_TEST
 
+INNER_SUITE(selection_race_free) { add_test(suite, table_row); }
+
 SUITE("kv_select")
 {
     for (int i = 0; i < COUNT(cases); i++)

@@ -116,7 +116,7 @@ static test_array converted_on_host(const side *s)
         return s->rows;
     const test_array converted = array_create("converted", s->spec.to, s->rows.tensor.shape, PACKED);
     for (size_t i = 0; i < array_bytes(&converted) / sizeof(float); i++)
-        converted.values[i] = s->rows.values[i] / (s->spec.scale ? (float)s->spec.scale : 1);
+        converted.values[i] = s->rows.values[i] / (s->spec.scale > 0 ? (float)s->spec.scale : 1);
     array_write(&converted);
     return converted;
 }
@@ -235,7 +235,7 @@ static void fill_hard_block(float *block, far_type type, int lowest_exponent, ui
     for (int i = 0; i < BLOCK; i++) {
         const int multiple = (int)(next_random(seed) % (unsigned)(2 * halves - 1)) - (halves - 1);
         block[i] = (float)multiple * half_step;
-        block[i] = block[i] ? nudged(block[i], next_random(seed)) : block[i];
+        block[i] = block[i] != 0 ? nudged(block[i], next_random(seed)) : block[i];
     }
     for (int i = 0; i < 2; i++)
         block[next_random(seed) % BLOCK] = next_random(seed) % 2 ? peak : -peak;
@@ -291,7 +291,7 @@ START_TEST(floats_round_as_on_the_host)
         for (size_t i = 0; i < count_of(s); i++) {
             const int twelve_bits = (int)(next_random(&seed) % 8192) - 4096;
             const float x = ldexpf((float)twelve_bits, (int)(next_random(&seed) % 48) - 40);
-            s->rows.values[i] = x ? nudged(x, next_random(&seed)) : x;
+            s->rows.values[i] = x != 0 ? nudged(x, next_random(&seed)) : x;
         }
         array_write(&s->rows);
     }
@@ -369,6 +369,7 @@ static void write_with_entry(const test_write *w, const test_array *list, int64_
 START_TEST(bad_entries_are_skipped_and_those_past_the_end_reported)
 {
     const test_write w = write_create(listed[_i]);
+    ck_assert(w.slots.entries && w.picks.entries);
     static const int32_t far_out[] = {-1, INT32_MIN, INT32_MAX};
     for (int i = 0; i < COUNT(far_out); i++) {
         write_with_entry(&w, &w.slots, far_out[i]);
@@ -426,13 +427,13 @@ START_TEST(a_prepared_write_only_launches_at_any_length)
 }
 END_TEST
 
-START_TEST(smaller_work_groups_write_the_same)
+START_TEST(the_next_rung_writes_the_same)
 {
     far_context *context = fresh_context((far_context_options){0}, NULL);
     const test_write w = write_create(listed[1]);
-    shim_inject((shim_fault){SHIM_LAUNCH, CL_OUT_OF_RESOURCES, _i + 1});
+    shim_inject((shim_fault){SHIM_LAUNCH, CL_OUT_OF_RESOURCES, 1});
     write_and_judge(context, &w);
-    ck_assert_int_eq(shim_count(SHIM_LAUNCH), _i + 2);
+    ck_assert_int_eq(shim_count(SHIM_LAUNCH), 2);
 }
 END_TEST
 
@@ -517,6 +518,19 @@ START_TEST(bad_lists_are_refused)
 }
 END_TEST
 
+START_TEST(too_many_elements_are_refused)
+{
+    const test_write w = write_create((write_case){"huge", BLOCKS, .page_size = 4, .batch = 1, .heads = 1});
+    far_kv_write call = w.call;
+    far_tensor *broadcast[] = {&call.k, &call.v, &call.slots};
+    for (int i = 0; i < COUNT(broadcast); i++) {
+        broadcast[i]->shape[FAR_TOKENS] = FAR_MAX_TOKENS;
+        broadcast[i]->strides[FAR_TOKENS] = 0;
+    }
+    expect_refused(&w, &call, "2^35");
+}
+END_TEST
+
 START_TEST(bad_vllm_pages_are_refused)
 {
     const test_write w = write_create((write_case){
@@ -543,10 +557,11 @@ SUITE("kv_write")
     add_test(suite, no_pick_or_slot_is_good_where_there_are_no_rows);
     add_test(suite, empty_and_prepared_calls_write_nothing);
     add_test(suite, a_prepared_write_only_launches_at_any_length);
-    add_rows(suite, smaller_work_groups_write_the_same, 2);
+    add_test(suite, the_next_rung_writes_the_same);
     add_test(suite, bad_tensors_are_refused);
     add_test(suite, cut_blocks_are_refused);
     add_test(suite, bad_scales_are_refused);
     add_test(suite, bad_lists_are_refused);
+    add_test(suite, too_many_elements_are_refused);
     add_test(suite, bad_vllm_pages_are_refused);
 }

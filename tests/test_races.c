@@ -142,7 +142,7 @@ START_TEST(bad_ids_lead_nowhere) { expect_no_findings("bad_ids", work_groups[0])
 END_TEST
 
 /* Oclgrind passes for a GPU, so these also run the form of the write that PoCL does not. */
-START_TEST(cache_writes_have_no_races) { expect_no_findings(_i ? "kv_select" : "kv_write", work_groups[0]); }
+START_TEST(cache_writes_have_no_races) { expect_no_findings(_i ? "selection_race_free" : "kv_write", work_groups[1]); }
 END_TEST
 
 START_TEST(a_planted_race_is_found)

@@ -48,7 +48,9 @@ INLINE float step_for(float peak, int type)
 INLINE ushort step_bits(float step)
 {
     const ushort f16_nan = 0x7e00;
-    return step == step ? narrow((chunk)step, FAR_F16).s0 : f16_nan;
+    ushort bits;
+    vstore_half_rte(step, 0, (half *)&bits);
+    return step == step ? bits : f16_nan;
 }
 
 INLINE float inverse_of_step(float step) { return step == 0.0f || isinf(step) ? 0.0f : reciprocal(step); }

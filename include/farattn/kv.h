@@ -8,8 +8,8 @@
 
 /* Stores keys and values in one launch, converting or quantising them. Rows of the cache's own type keep their bits. */
 typedef struct far_kv_write {
-    /* [batch, kv_heads, tokens, dim], of a float type or the cache's. Leave out v and v_cache where V is a part of K.
-     */
+    /* [batch, kv_heads, tokens, dim], of a float type or the cache's. Where V is a part of K, leave out v and v_cache.
+     * No tensor may overlap a cache. */
     far_tensor k, v;
 
     /* Without `slots`, of the same shape: a slice of the cache. With them, [pages, kv_heads, page_size, dim]. */
