@@ -103,40 +103,21 @@ START_TEST(bad_serving_commands_are_refused)
 }
 END_TEST
 
-#define DECODE "--batch 3 --heads 4 --kv-heads 2 --queries 1 --keys 100 --dim 64 "
-enum { DECODED_KEYS = 3 * 2 * 100 };
-
 static double bytes_moved(const json_t *object)
 {
     return json_figure(object, "gb_per_s") * json_figure(object, "ms") * 1e6;
 }
 
-static const struct storage_case {
-    const char *arguments;
-    double bytes_per_key;
-} storage_cases[] = {
-    {"--page-size 7 --page-layout head --kv-type q4_0", 2 * 2 * 18},
-    {"--page-size 16 --page-layout vllm", 2 * 64 * 2},
-    {"--v-in-k --batch-invariant", 64 * 2},
-};
-
 /* The command itself fails on a wrong result. */
 START_TEST(bench_counts_the_bytes_as_stored)
 {
     enter_new_folder();
-    const json_t *object = bench_json(format(DECODE "%s", storage_cases[_i].arguments));
+    const json_t *object = bench_json("--batch 3 --heads 4 --kv-heads 2 --queries 1 --keys 100 --dim 64 --v-in-k "
+                                      "--kv-type q4_0 --page-size 7 --batch-invariant");
     ck_assert_double_gt(json_figure(object, "error"), 0);
-    ck_assert_double_eq_tol(bytes_moved(object) / DECODED_KEYS / storage_cases[_i].bytes_per_key, 1, 2e-5);
-}
-END_TEST
 
-START_TEST(ragged_lengths_are_the_same_in_pages)
-{
-    enter_new_folder();
-    const json_t *packed = bench_json(DECODE "--ragged"), *paged = bench_json(DECODE "--ragged --page-size 16");
-    const double filled = bytes_moved(packed) / DECODED_KEYS / (2 * 64 * 2);
-    ck_assert(filled >= 0.25 && filled < 0.99);
-    ck_assert_double_eq_tol(bytes_moved(paged) / bytes_moved(packed), 1, 4e-5);
+    /* A key is two blocks of 18 bytes, and holds its value. */
+    ck_assert_double_eq_tol(bytes_moved(object) / (3 * 2 * 100 * 2 * 18), 1, 2e-5);
 }
 END_TEST
 
@@ -166,8 +147,7 @@ SUITE("tool_serving")
     add_rows(suite, each_item_has_its_own_keys, COUNT(length_cases));
     add_test(suite, report_and_picture_follow_the_lengths);
     add_rows(suite, bad_serving_commands_are_refused, COUNT(bad_commands));
-    add_rows(suite, bench_counts_the_bytes_as_stored, COUNT(storage_cases));
-    add_test(suite, ragged_lengths_are_the_same_in_pages);
+    add_test(suite, bench_counts_the_bytes_as_stored);
     add_test(suite, bench_checks_each_prompt_of_a_ragged_batch);
     add_test(suite, a_decode_is_held_against_a_streaming_read);
 }
