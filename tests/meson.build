@@ -4,6 +4,11 @@ suites = [
   'stages',
   'sparse_variants',
   'rerope',
+  'batch_patterns',
+  'quantised',
+  'ragged',
+  'serving',
+  'decode',
   'bias',
   'rotation',
   'rerope_edges',
@@ -32,6 +37,8 @@ suites = [
   'bad_ids',
   'kv_write',
   'kv_select',
+  'bad_sequences',
+  'bad_lists',
   'reference',
   'patterns',
   'tensors',
@@ -47,10 +54,14 @@ parts = {
   'stages': ['stages', 'score_dims', 'score_layouts', 'sparse_stages', 'rerope_stages', 'biased_stages'],
   'sparse_variants': ['sparse_f16', 'sparse_bf16', 'sparse_dims', 'sparse_layouts'],
   'rerope': ['rerope', 'rerope_decode', 'rerope_positions', 'rerope_rotations', 'rerope_types', 'rerope_layouts'],
+  'batch_patterns': ['sparse_batches', 'rerope_batches'],
+  'quantised': ['quantised', 'quantised_pages'],
+  'ragged': ['ragged', 'pages', 'page_sizes'],
+  'serving': ['invariance', 'steps'],
   'bias': ['bias', 'bias_types', 'bias_layouts', 'bias_rerope'],
   'rotation': ['rotation_shapes', 'rotation_layouts', 'rotation_types', 'rotation_angles', 'rotation_tables', 'copies'],
-  'fallback': ['fallback', 'sparse_fallback', 'sparse_builds', 'sparse_rungs'],
-  'calls': ['calls', 'sparse_calls'],
+  'fallback': ['fallback', 'sparse_fallback', 'sparse_builds', 'sparse_rungs', 'batch_fallback'],
+  'calls': ['calls', 'sparse_calls', 'batch_calls'],
 }
 
 # These restart the program under another driver or a small stack, which a sanitized build does not survive.
@@ -58,6 +69,8 @@ driver_suites = ['races', 'limits']
 
 sources = files(
   'support/array.c',
+  'support/batch.c',
+  'support/batch_harness.c',
   'support/choices.c',
   'support/harness.c',
   'support/judge.c',

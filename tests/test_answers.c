@@ -1,6 +1,6 @@
 /* Results worked out by hand, from inputs on which other attention libraries have failed. They hold the reference to
  * account as much as the kernels. */
-#include "support/harness.h"
+#include "support/batch_harness.h"
 
 #include <math.h>
 
@@ -241,12 +241,75 @@ START_TEST(keys_lie_past_four_gigabytes)
 }
 END_TEST
 
+/* The answers are those of each sequence's last query. */
+typedef struct known_batch {
+    batch_case spec;
+    answer answers[3];
+} known_batch;
+
+static const known_batch known_batches[] = {
+    {{{"padding is NaN", .values = FLAT, .v.gain = 0.5F},
+      SEQUENCES({1, 1}, {1, 3}),
+      .storage = RIGHT_PADDED,
+      .queries_in_batch = true},
+     {{0.5, 1}, {0.5, 3}}},
+    {{{"the last page ends in NaN", .values = RAMP}, SEQUENCES({1, 17}), PAGES_OF(16)}, {{9, 17}}},
+    {{{"the last page ends in 0", .values = RAMP}, SEQUENCES({1, 17}), PAGES_OF(16), .unused = FAR_SET(0)}, {{9, 17}}},
+    {{{"the last page ends in 65504", .values = RAMP}, SEQUENCES({1, 17}), PAGES_OF(16), .unused = {65504}}, {{9, 17}}},
+    {{{"an empty sequence among decodes", .heads = 9, .kv_heads = 3, .values = RAMP},
+      SEQUENCES({1, 3}, {0, 0}, {1, 5}),
+      .bounded = true},
+     {{2, 3}, EMPTY, {3, 5}}},
+    {{{"each sequence aligns at its own bottom right", .options = {.window = FAR_SET(2)}, .values = RAMP},
+      SEQUENCES({2, 5}, {3, 8}, {2, 4, FAR_SET(0)})},
+     {{4.5, 2}, {7.5, 2}, {1.5, 2}}},
+};
+
+static void run_known_batch(const void *row, far_path path)
+{
+    const known_batch *known = row;
+    const test_batch b = batch_create(known->spec);
+    attend_and_judge_batch(rig.contexts[path], &b);
+    for (int s = 0; s < b.count; s++)
+        if (b.sequences[s].own.spec.queries > 0)
+            expect_answer(&b.sequences[s].own, b.sequences[s].own.spec.queries - 1, known->answers[s]);
+}
+
+/* Of this pool too, only one page is touched. */
+START_TEST(a_page_lies_past_four_gigabytes)
+{
+    const int64_t page = 7768, stride = 276480, size = 16;
+    test_batch b =
+        batch_create((batch_case){{"far page", .heads = 1, .values = RAMP}, SEQUENCES({1, 4}), PAGES_OF(size)});
+    const test_problem *own = &b.sequences->own;
+    const int64_t dim = own->spec.dim;
+    const size_t bytes = far_type_bytes(FAR_F16, (page + 1) * stride);
+    if (skip_unless(bytes <= rig.info.max_buffer_bytes, "the device has no buffers of over 4 GiB"))
+        return;
+    cl_mem buffer = buffer_create(rig.opencl, CL_MEM_READ_WRITE, bytes);
+    const far_tensor pool = {buffer, 0, FAR_F16, {page + 1, 2, size, dim}, {stride, size * dim, dim, 1}};
+
+    far_tensor *halves[] = {&b.whole.call.k, &b.whole.call.v};
+    for (int i = 0; i < COUNT(halves); i++) {
+        *halves[i] = far_tensor_slice(pool, FAR_HEADS, i, 1);
+        const far_tensor used = far_tensor_slice(far_tensor_slice(*halves[i], FAR_BATCH, page, 1), FAR_TOKENS, 0, 4);
+        expect_ok(far_tensor_upload(rig.contexts[_i], &used, FAR_F32, i == 0 ? own->k.values : own->v.values));
+    }
+    *page_of(&b, 0, 0) = (int32_t)page;
+    array_write(&b.page_table);
+    attend_and_judge_batch(rig.contexts[_i], &b);
+    expect_answer(own, 0, (answer){2.5, 4});
+}
+END_TEST
+
 SUITE("answers")
 {
     for (int i = 0; i < COUNT(known_cases); i++)
         add_row_on_paths(suite, known_cases[i].spec.name, run_known_case, &known_cases[i]);
     for (int i = 0; i < COUNT(known_patterns); i++)
         add_row_on_paths(suite, known_patterns[i].spec.name, run_known_pattern, &known_patterns[i]);
+    for (int i = 0; i < COUNT(known_batches); i++)
+        add_row_on_paths(suite, known_batches[i].spec.base.name, run_known_batch, &known_batches[i]);
     add_on_paths(suite, a_block_that_lists_nothing_is_empty);
     add_on_paths(suite, a_cache_may_be_unwritten_past_the_last_query);
     add_on_paths(suite, a_hundred_blocks_are_kept_by_default);
@@ -255,4 +318,5 @@ SUITE("answers")
     add_on_paths(suite, empty_states_merge_without_nan);
     add_on_paths(suite, a_key_in_two_stages_counts_twice);
     add_on_paths(suite, keys_lie_past_four_gigabytes);
+    add_on_paths(suite, a_page_lies_past_four_gigabytes);
 }

@@ -2,8 +2,6 @@
 #include "support/harness.h"
 #include "support/rotation.h"
 
-#include <math.h>
-
 enum { TABLE_ROWS = 80, QUERIES = 6, KEYS = 70, DIM = 16, SPOILT_QUERY = 3 };
 
 static const struct {
@@ -29,19 +27,6 @@ static void spoil(const test_positions *positions, int64_t token, int32_t id)
     *entry = good;
 }
 
-static void expect_one_complaint(far_context *context)
-{
-    expect_invalid(far_finish(context), "position");
-    expect_ok(far_finish(context));
-}
-
-static void expect_nan_row(const test_array *array, int64_t row)
-{
-    const int64_t dim = array->tensor.shape[FAR_DIM];
-    for (int64_t d = 0; d < dim; d++)
-        ck_assert_msg(isnan(array->values[row * dim + d]), "row %d of %s is not NaN", (int)row, array->name);
-}
-
 /* Outputs start as NaN, which here would pass for a result. */
 static void clear(const test_array *output)
 {
@@ -57,7 +42,7 @@ START_TEST(rotation)
     spoil(&r.positions, SPOILT_QUERY, bad_ids[_i].id);
     clear(&r.out);
     expect_ok(far_rotate(rig.contexts[FAR_PATH_AUTO], &r.call, NULL));
-    expect_one_complaint(rig.contexts[FAR_PATH_AUTO]);
+    expect_one_complaint(rig.contexts[FAR_PATH_AUTO], "position");
 
     array_read(&r.out);
     for (int64_t row = 0; row < array_rows(&r.out); row++)
@@ -85,7 +70,7 @@ static void attend_with_bad_id(const void *row, far_path path)
         spoil(&p.q_positions, SPOILT_QUERY, spoilt->id);
     clear(&p.out);
     attend(rig.contexts[path], &p, (far_call){0});
-    expect_one_complaint(rig.contexts[path]);
+    expect_one_complaint(rig.contexts[path], "position");
 
     array_read(&p.out);
     for (int64_t i = 0; i < array_rows(&p.out); i++) {

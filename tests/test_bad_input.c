@@ -1,19 +1,9 @@
 /* Every bad argument gets an error that names it, and nothing is written. */
-#include "support/harness.h"
+#include "support/refused.h"
 
 #include <math.h>
 
-#define CONTEXT (rig.contexts[FAR_PATH_AUTO])
-
 static const test_case valid = {"valid", 6, 6, .batch = 2, .heads = 4, .kv_heads = 2};
-
-/* Applies the changes to `a`, a copy of the call of problem `p`. */
-#define REFUSED(cause, ...) \
-    do { \
-        far_attention a = p.call; \
-        __VA_ARGS__; \
-        expect_invalid_attention(&p, &a, cause); \
-    } while (0)
 
 START_TEST(shapes_that_disagree)
 {

@@ -1,5 +1,5 @@
 /* What far_call offers: events, queues of either order, preparing, scratch and reports. */
-#include "support/harness.h"
+#include "support/batch_harness.h"
 #include "support/shim.h"
 
 #include <pthread.h>
@@ -111,24 +111,31 @@ static void expect_no_setup_since_reset(void)
     ck_assert_int_eq(shim_count(SHIM_BUFFER), 0);
 }
 
-static void expect_preparation_to_last(int path, test_case spec)
+/* This and run_in_own_scratch() leave a result to be judged. */
+static void run_prepared(int path, const test_problem *p)
 {
-    const test_problem p = problem_create(spec);
     journal *notes = test_memory(1, sizeof *notes);
     far_context *context = context_on(rig.queue, path, notes);
-    const far_report plan = attend(context, &p, (far_call){.prepare = true});
+    const far_report plan = attend(context, p, (far_call){.prepare = true});
     ck_assert_int_eq(notes->launches, 0);
-    expect_nothing_written(&p);
+    expect_nothing_written(p);
 
     shim_reset();
-    const far_report report = attend(context, &p, (far_call){0});
+    const far_report report = attend(context, p, (far_call){0});
     expect_no_setup_since_reset();
     ck_assert_int_eq(shim_count(SHIM_WAIT) + shim_count(SHIM_FINISH), 0);
     ck_assert(same_kernel(report, plan));
     ck_assert_int_eq(report.launches, plan.launches);
     ck_assert_int_eq(notes->launches, plan.launches);
     ck_assert_uint_eq(report.scratch_bytes, plan.scratch_bytes);
-    judge(context, &p, spec.name);
+    expect_ok(far_finish(context));
+}
+
+static void expect_preparation_to_last(int path, test_case spec)
+{
+    const test_problem p = problem_create(spec);
+    run_prepared(path, &p);
+    judge(rig.contexts[path], &p, spec.name);
 }
 
 START_TEST(a_prepared_call_only_enqueues)
@@ -192,25 +199,31 @@ END_TEST
 
 static cl_mem buffer_of(uint64_t bytes) { return buffer_create(rig.opencl, CL_MEM_READ_WRITE, bytes); }
 
-static void expect_own_scratch_to_serve(int path, test_case spec)
+static void run_in_own_scratch(int path, const test_problem *p)
 {
-    const test_problem p = problem_create(spec);
-    const uint64_t bytes = attend(rig.contexts[path], &p, (far_call){.prepare = true}).scratch_bytes;
+    const uint64_t bytes = attend(rig.contexts[path], p, (far_call){.prepare = true}).scratch_bytes;
     ck_assert_uint_gt(bytes, 0);
 
     /* A context that has run other work, and so has no pool yet but all else. */
     far_context *context = context_on(rig.queue, path, NULL);
     ck_assert_uint_eq(run_and_judge(context, (test_case){"small", 9, 9}).scratch_bytes, 0);
-    expect_invalid(far_attend(context, &p.call, &(far_call){.scratch = buffer_of(bytes - 1)}), "scratch");
-    expect_nothing_written(&p);
+    expect_invalid(far_attend(context, &p->call, &(far_call){.scratch = buffer_of(bytes - 1)}), "scratch");
+    expect_nothing_written(p);
 
     cl_mem scratch = buffer_of(bytes);
     const unsigned char nan_byte = 0xff;
     expect_cl(clEnqueueFillBuffer(rig.queue, scratch, &nan_byte, 1, 0, bytes, 0, NULL, NULL));
     shim_reset();
-    attend(context, &p, (far_call){.scratch = scratch});
+    attend(context, p, (far_call){.scratch = scratch});
     ck_assert_int_eq(shim_count(SHIM_BUFFER), 0);
-    judge(context, &p, "caller's scratch");
+    expect_ok(far_finish(context));
+}
+
+static void expect_own_scratch_to_serve(int path, test_case spec)
+{
+    const test_problem p = problem_create(spec);
+    run_in_own_scratch(path, &p);
+    judge(rig.contexts[path], &p, "caller's scratch");
 }
 
 START_TEST(the_callers_scratch_replaces_the_pool)
@@ -397,4 +410,70 @@ PART_SUITE(sparse_calls)
     add_on_paths(suite, launches_do_not_grow_with_the_heads);
     add_on_paths(suite, new_lengths_and_budgets_build_nothing);
     add_on_paths(suite, scratch_grows_linearly_with_the_tokens);
+}
+
+static void run_batches(int path, void (*run)(int path, const test_problem *p))
+{
+    const batch_case specs[] = {served_batch, sparse_served_batch()};
+    for (int i = 0; i < COUNT(specs); i++) {
+        const test_batch b = batch_create(specs[i]);
+        blank_outputs(&b);
+        run(path, &b.whole);
+        judge_batch((far_path)path, &b, 1, format("batch %d", i));
+    }
+}
+
+START_TEST(a_prepared_batch_only_enqueues) { run_batches(_i, run_prepared); }
+END_TEST
+
+START_TEST(a_batch_takes_the_callers_scratch) { run_batches(_i, run_in_own_scratch); }
+END_TEST
+
+/* The lists arrive only after the call is made, and its struct is wiped by then. */
+START_TEST(lists_are_read_on_the_device)
+{
+    cl_command_queue out_of_order = extra_queue(CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE);
+    far_context *context = context_on(out_of_order ? out_of_order : extra_queue(0), _i, NULL);
+    const test_batch b = batch_create(served_batch);
+    const test_array *lists[] = {&b.q_starts, &b.k_lengths, &b.page_table};
+    attend(context, &b.whole, (far_call){.prepare = true});
+    blank_outputs(&b);
+    for (int i = 0; i < COUNT(lists); i++)
+        array_poison(lists[i]);
+
+    cl_event gate = user_event();
+    attend(context, &b.whole, (far_call){.wait = &gate, .wait_count = 1});
+    *b.lists = (far_sequences){0};
+    for (int i = 0; i < COUNT(lists); i++)
+        array_write(lists[i]);
+    expect_cl(clSetUserEventStatus(gate, CL_COMPLETE));
+    expect_ok(far_finish(context));
+    judge_batch((far_path)_i, &b, 1, "late lists");
+}
+END_TEST
+
+START_TEST(new_batches_and_page_sizes_build_nothing)
+{
+    static const batch_case others[] = {
+        {{"decodes", .heads = 8, .kv_heads = 1}, SEQUENCES({1, 70}, {1, 3000}), PAGES_OF(64), .bounded = true},
+        {{"prompts", .options = {.window = FAR_SET(30)}}, SEQUENCES({90, 90}, {40, 41, {7}}), PAGES_OF(8)},
+    };
+    far_context *context = context_on(rig.queue, _i, NULL);
+    const test_batch warm_up = batch_create(served_batch);
+    attend_and_judge_batch(context, &warm_up);
+    shim_reset();
+    for (int i = 0; i < COUNT(others); i++) {
+        const test_batch b = batch_create(others[i]);
+        attend_and_judge_batch(context, &b);
+    }
+    ck_assert_int_eq(shim_count(SHIM_BUILD), 0);
+}
+END_TEST
+
+PART_SUITE(batch_calls)
+{
+    add_on_paths(suite, a_prepared_batch_only_enqueues);
+    add_on_paths(suite, a_batch_takes_the_callers_scratch);
+    add_on_paths(suite, lists_are_read_on_the_device);
+    add_on_paths(suite, new_batches_and_page_sizes_build_nothing);
 }

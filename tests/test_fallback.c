@@ -1,5 +1,5 @@
 /* The fallback ladder, under errors that the shim injects. test_limits.c provokes it for real. */
-#include "support/harness.h"
+#include "support/batch_harness.h"
 #include "support/shim.h"
 
 /* Without a disk cache, so that a refused build is not taken for a stale entry. */
@@ -288,4 +288,49 @@ PART_SUITE(sparse_fallback)
 {
     add_test(suite, a_sparse_call_steps_down_at_any_launch);
     add_test(suite, a_sparse_call_succeeds_after_one_whose_every_launch_was_refused);
+}
+
+/* The batch adds to a state, so a launch that ran twice would show. */
+START_TEST(a_batch_steps_down_at_any_launch)
+{
+    batch_case earlier = served_batch;
+    earlier.base.name = "earlier";
+    const test_batch stages[] = {batch_create(earlier), batch_create(served_batch)};
+    const far_attention first = without_outputs(stages[0].whole.call);
+    const test_problem *last = &stages[1].whole;
+    far_context *usual = rig.contexts[FAR_PATH_AUTO];
+    const int launches = attend(usual, last, (far_call){.prepare = true}).launches;
+    for (int launch = 0; launch < launches; launch++) {
+        journal *notes = test_memory(1, sizeof *notes);
+        far_context *context = prepared_context(last, notes);
+        far_state state = state_create(last, PADDED).state;
+        expect_ok(far_stages_begin(usual, &state, NULL));
+        expect_ok(far_stages_append(usual, &state, &first, NULL));
+        blank_outputs(&stages[1]);
+
+        shim_inject((shim_fault){SHIM_LAUNCH, CL_OUT_OF_RESOURCES, .times = 1, .after = launch});
+        expect_ok(far_stages_append(context, &state, &last->call, NULL));
+        ck_assert_int_gt(notes->messages[FAR_LOG_WARNING], 0);
+        expect_ok(far_finish(context));
+        judge_batch(FAR_PATH_AUTO, stages, COUNT(stages), format("launch %d refused", launch));
+    }
+}
+END_TEST
+
+START_TEST(a_batch_succeeds_after_one_whose_every_launch_was_refused)
+{
+    const test_batch b = batch_create(served_batch);
+    far_context *context = prepared_context(&b.whole, NULL);
+    shim_inject((shim_fault){SHIM_LAUNCH, CL_OUT_OF_RESOURCES, EVERY_TIME});
+    expect_refusal(far_attend(context, &b.whole.call, NULL), FAR_UNSUPPORTED, "CL_OUT_OF_RESOURCES");
+    expect_nothing_written(&b.whole);
+    shim_reset();
+    attend_and_judge_batch(context, &b);
+}
+END_TEST
+
+PART_SUITE(batch_fallback)
+{
+    add_test(suite, a_batch_steps_down_at_any_launch);
+    add_test(suite, a_batch_succeeds_after_one_whose_every_launch_was_refused);
 }

@@ -1,6 +1,6 @@
 /* The generic path under Oclgrind, which finds the missing barriers and stray accesses that PoCL hides. It exits with 0
  * whatever it finds, so its output decides. */
-#include "support/harness.h"
+#include "support/batch_harness.h"
 #include "support/process.h"
 #include "support/rotation.h"
 
@@ -93,6 +93,29 @@ INNER_SUITE(positions_race_free)
     add_rows(suite, rotation, COUNT(rotations));
 }
 
+static const batch_case batches[] = {
+    {{"packed", .options = {.causal = true}, .heads = 1, .dim = 16},
+     SEQUENCES({66, 70}, {0, 3}, {1, 130}),
+     .stray_rows = 1},
+    {{"quantised pages", .kv_heads = 1, .dim = 32, .k.type = FAR_Q4_0, .v.type = FAR_E4M3},
+     SEQUENCES({1, 1100}, {2, 5}),
+     PAGES_OF(3),
+     .bounded = true},
+    {{"patterns", .kv_heads = 1, .dim = 16, .sparse = {{{ESTIMATED(40, 50)}, {SELECTED(1)}}}},
+     SEQUENCES({66, 66}, {1, 20}, {2, 66}),
+     PAGES_OF(16),
+     .after_prefix = true},
+};
+
+START_TEST(batch)
+{
+    const test_batch b = batch_create(batches[_i]);
+    attend_and_judge_batch(rig.contexts[FAR_PATH_GENERIC], &b);
+}
+END_TEST
+
+INNER_SUITE(batches_race_free) { add_rows(suite, batch, COUNT(batches)); }
+
 START_TEST(two_work_items_write_one_place)
 {
     const char *source = "kernel void race(global float *place) { *place = get_global_id(0); }";
@@ -145,6 +168,12 @@ END_TEST
 START_TEST(cache_writes_have_no_races) { expect_no_findings(_i ? "selection_race_free" : "kv_write", work_groups[1]); }
 END_TEST
 
+START_TEST(batches_have_no_races) { expect_no_findings("batches_race_free", work_groups[0]); }
+END_TEST
+
+START_TEST(bad_lists_lead_nowhere) { expect_no_findings("bad_lists", work_groups[0]); }
+END_TEST
+
 START_TEST(a_planted_race_is_found)
 {
     if (!lacks_program("oclgrind"))
@@ -159,5 +188,7 @@ SUITE("races")
     add_rows(suite, positions_have_no_races, COUNT(work_groups));
     add_test(suite, bad_ids_lead_nowhere);
     add_rows(suite, cache_writes_have_no_races, 2);
+    add_test(suite, batches_have_no_races);
+    add_test(suite, bad_lists_lead_nowhere);
     add_test(suite, a_planted_race_is_found);
 }

@@ -44,6 +44,7 @@ static const staged_case staged_cases[] = {
     {{"rows that some stages miss", 300}, 2, {{100, {.causal = true}}, {90, {LOCAL(20), .q_offset = FAR_SET(-50)}}}},
     {{"no queries", 0}, 2, {{70}, {5}}},
     {{"decode", 1, .heads = 4, .kv_heads = 1}, 3, {{5000}, {3}, {4100, {LOCAL(3000)}}}},
+    {{"a short step", 4, .heads = 4, .kv_heads = 1}, 2, {{2100, {DISTANT(9)}}, {2100, {LOCAL(9), .sinks = 2}}}},
     {{"a later stage dominates", 70}, 2, {{100, .values = SUNKEN_LOGITS}, {100}}},
     {{"an earlier stage dominates", 70}, 2, {{100, .values = FALLING_LOGITS}, {100}}},
     {{"transposed state", 70, .batch = 2}, 2, {{100}, {100, {.causal = true}}}, TRANSPOSED},

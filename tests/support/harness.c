@@ -35,15 +35,27 @@ static bool reaches(case_reach reach, far_path path)
     return reach == EVERY_PATH || rig.info.type != CL_DEVICE_TYPE_CPU || (reach == FAST_PATHS && path == FAR_PATH_CPU);
 }
 
-void add_row_within(Suite *suite, case_reach reach, const char *name, row_runner *run, const void *row)
+static void add_trials(Suite *suite, case_reach reach, const char *name, trial automatic, bool runs_automatic)
 {
     const int first = trial_count;
     if (first + FAR_PATH_COUNT > COUNT(trials))
         abort();
+    if (runs_automatic)
+        trials[trial_count++] = automatic;
     for (far_path path = FAR_PATH_GENERIC; path < FAR_PATH_COUNT; path++)
         if (rig.tests_path[path] && reaches(reach, path))
-            trials[trial_count++] = (trial){run, row, path};
+            trials[trial_count++] = (trial){automatic.run, automatic.row, path};
     tcase_add_loop_test(add_named_case(suite, name), table_row, first, trial_count);
+}
+
+void add_row_within(Suite *suite, case_reach reach, const char *name, row_runner *run, const void *row)
+{
+    add_trials(suite, reach, name, (trial){run, row}, false);
+}
+
+void add_row_across_paths(Suite *suite, case_reach reach, const char *name, row_runner *run, const void *row)
+{
+    add_trials(suite, reach, name, (trial){run, row}, rig.tests_path[FAR_PATH_MMA] && rig.tests_path[FAR_PATH_HOPPER]);
 }
 
 void add_row_on_paths(Suite *suite, const char *name, row_runner *run, const void *row)
@@ -78,11 +90,18 @@ void expect_invalid_attention(const test_problem *problem, const far_attention *
     expect_nothing_written(problem);
 }
 
+void expect_one_complaint(far_context *context, const char *cause)
+{
+    expect_invalid(far_finish(context), cause);
+    expect_ok(far_finish(context));
+}
+
 void expect_path(far_report report, far_path path, const test_problem *problem)
 {
     if (report.path == FAR_PATH_AUTO && (problem->spec.queries == 0 || problem->spec.keys == 0))
         return;
-    ck_assert_str_eq(far_path_name(report.path), far_path_name(path));
+    if (path != FAR_PATH_AUTO)
+        ck_assert_str_eq(far_path_name(report.path), far_path_name(path));
     ck_assert(report.tile_rows > 0 && report.tile_keys > 0 && report.launches > 0);
 }
 
@@ -168,14 +187,20 @@ static void expect_same_result(const test_problem *p, far_path path, far_attenti
     release_down_to(resources);
 }
 
+bool refuses(far_path path, const test_problem *problem)
+{
+    if (path_takes_attention(path, &problem->call))
+        return false;
+    expect_refusal(far_attend(rig.contexts[path], &problem->call, NULL), FAR_UNSUPPORTED, far_path_name(path));
+    expect_nothing_written(problem);
+    return true;
+}
+
 static void run_case(const void *spec, far_path path)
 {
     const test_problem p = problem_create(*(const test_case *)spec);
-    if (!path_takes_attention(path, &p.call)) {
-        expect_refusal(far_attend(rig.contexts[path], &p.call, NULL), FAR_UNSUPPORTED, far_path_name(path));
-        expect_nothing_written(&p);
+    if (refuses(path, &p))
         return;
-    }
     expect_path(attend_and_judge(rig.contexts[path], &p), path, &p);
     for (int i = 0; i < p.spec.repeats; i++)
         expect_same_result(&p, path, p.call, "a repeat");

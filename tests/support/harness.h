@@ -23,11 +23,18 @@ typedef void row_runner(const void *row, far_path path);
 void add_row_on_paths(Suite *suite, const char *name, row_runner *run, const void *row);
 void add_row_within(Suite *suite, case_reach reach, const char *name, row_runner *run, const void *row);
 
+/* Also runs the row with FAR_PATH_AUTO, on a device where one call may then give its steps and its prompts to different
+ * paths. */
+void add_row_across_paths(Suite *suite, case_reach reach, const char *name, row_runner *run, const void *row);
+
 /* Cases for far_attend(), which are copied. A path must give the reference's result, or if it is documented not to take
  * the case, refuse it and write nothing. A sparse case must give the same bits when it is given the lists that it
  * chose. */
 void add_case(Suite *suite, test_case spec);
 void add_cases(Suite *suite, const test_case *table, int count);
+
+/* Returns true if the path is documented not to take the call, and has refused it without writing. */
+bool refuses(far_path path, const test_problem *problem);
 
 /* Runs far_attend(), which must succeed, and judges the result. Judging a sparse problem makes calls of its own. */
 far_report attend(far_context *context, const test_problem *problem, far_call call);
@@ -53,6 +60,9 @@ void expect_invalid(far_status status, const char *cause);
 
 /* Requires far_attend() to refuse a spoilt copy of the problem's call, prepared or not, and to write nothing. */
 void expect_invalid_attention(const test_problem *problem, const far_attention *call, const char *cause);
+
+/* Requires far_finish() to report bad input that only the device could see, and then to forget it. */
+void expect_one_complaint(far_context *context, const char *cause);
 
 /* Reads the array again, which must not differ from the last read. */
 void expect_same_bits(const test_array *output, const char *after);

@@ -97,6 +97,14 @@ void expect_row(const char *label, const test_problem *stages, int count, int64_
         expect_within(label, "lse", &q, log_error(last->lse.values[row], q.expected.lse), bound);
 }
 
+void expect_nan_row(const test_array *output, int64_t row)
+{
+    const int64_t dim = output->tensor.shape[FAR_DIM];
+    for (int64_t i = row * dim; i < (row + 1) * dim; i++)
+        if (!isnan(output->values[i]))
+            ck_abort_msg("%s is %g, not NaN, at %s", output->name, output->values[i], array_place(output, (size_t)i));
+}
+
 void expect_attention(const char *label, const test_problem *stages, int count)
 {
     const test_problem *last = &stages[count - 1];

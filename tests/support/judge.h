@@ -14,6 +14,7 @@ void expect_attention(const char *label, const test_problem *stages, int count);
 
 /* Judges one row of outputs that have been read. */
 void expect_row(const char *label, const test_problem *stages, int count, int64_t row);
+void expect_nan_row(const test_array *output, int64_t row);
 
 void expect_scores(const char *label, const test_problem *stages, int count, int stage, const test_array *scores);
 

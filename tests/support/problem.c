@@ -5,7 +5,7 @@
 
 #include <math.h>
 
-static test_case with_defaults(test_case spec)
+test_case case_with_defaults(test_case spec)
 {
     OR_DEFAULT(spec.name, "");
     OR_DEFAULT(spec.batch, 1);
@@ -152,16 +152,20 @@ static void create_blocks(test_problem *p, far_sparse *sparse, int64_t size)
         sparse->block_list = p->blocks.tensor;
 }
 
-static const far_sparse *create_sparse(test_problem *p)
+far_sparse patterns_of(const test_case *spec)
 {
-    const sparse_case *spec = &p->spec.sparse;
-    const int64_t count = spec->pattern_count == 1 ? 1 : p->spec.heads;
+    const int64_t count = spec->sparse.pattern_count == 1 ? 1 : spec->heads;
     far_pattern *patterns = test_memory((size_t)count, sizeof *patterns);
     for (int64_t head = 0; head < count; head++)
-        patterns[head] = spec->patterns[head % spec->pattern_count];
+        patterns[head] = spec->sparse.patterns[head % spec->sparse.pattern_count];
+    return (far_sparse){patterns, count};
+}
 
-    far_sparse *sparse = test_copy(&(far_sparse){patterns, count}, sizeof *sparse);
-    for (const far_pattern *pattern = patterns; pattern < patterns + count; pattern++) {
+static const far_sparse *create_sparse(test_problem *p)
+{
+    far_sparse *sparse = test_memory(1, sizeof *sparse);
+    *sparse = patterns_of(&p->spec);
+    for (const far_pattern *pattern = sparse->patterns; pattern < sparse->patterns + sparse->pattern_count; pattern++) {
         const far_pattern_kind kind = pattern->kind;
         if ((kind == FAR_VERTICAL_SLASH || kind == FAR_DILATED_1 || kind == FAR_DILATED_2) && !p->columns.name)
             create_lines(p, sparse);
@@ -202,8 +206,9 @@ static bool is_hidden(hidden_keys hidden, int64_t row, int64_t key, int64_t keys
            (hidden == SOME_ROWS && row % 3 == 1);
 }
 
-static test_array create_bias(const test_case *s)
+test_array bias_create(const test_case *spec)
 {
+    const test_case *s = spec;
     int64_t shape[FAR_AXES] = {s->batch, s->heads, s->queries, s->keys};
     for (int axis = 0; axis < FAR_AXES; axis++)
         if (s->bias.shared[axis])
@@ -221,7 +226,7 @@ static test_array create_bias(const test_case *s)
 
 test_problem problem_create(test_case spec)
 {
-    test_problem p = {.spec = with_defaults(spec), .call = spec.options, .effort = 1};
+    test_problem p = {.spec = case_with_defaults(spec), .call = spec.options, .effort = 1};
     const test_case *s = &p.spec;
     create_inputs(&p);
     p.out = array_create("out", s->out.type, SHAPE(s->batch, s->heads, s->queries, s->v_dim), s->out.layout);
@@ -238,7 +243,7 @@ test_problem problem_create(test_case spec)
     if (s->rerope.window > 0)
         p.call.rerope = create_rerope(&p);
     if (s->bias.type) {
-        p.bias = create_bias(s);
+        p.bias = bias_create(s);
         p.call.bias = p.bias.tensor;
     }
     return p;
@@ -311,25 +316,52 @@ test_array scores_create(const test_problem *problem, array_layout layout)
 
 bool path_decodes_exactly(far_path path) { return path == FAR_PATH_GENERIC || path == FAR_PATH_CPU; }
 
+/* Whether the library copies K and V to its scratch, as plain aligned rows, and reads them there alone. */
+static bool copies_keys(const far_attention *call)
+{
+    const far_sequences *lists = call->sequences;
+    if (call->sparse)
+        return !lists && (is_quantised(call->k.type) || is_quantised(call->v.type));
+    if (!call->rerope || call->rerope->distant_k.type)
+        return false;
+    const bool scattered = lists && (lists->page_table.type || lists->k_starts.type);
+    return is_quantised(call->k.type) || (lists && lists->vllm_layout) || (scattered && call->rerope->leak != 0);
+}
+
+static bool fits_hopper(const far_tensor *tensor)
+{
+    return tensor->type != FAR_F32 && tensor->shape[FAR_DIM] % 8 == 0 && tensor->shape[FAR_DIM] <= 256;
+}
+
 static bool hopper_streams(const far_tensor *tensor)
 {
-    const int64_t dim = tensor->shape[FAR_DIM];
     bool aligned = tensor->offset % 16 == 0;
     for (int axis = FAR_BATCH; axis < FAR_DIM; axis++)
         aligned &= stride_of(tensor, axis) % 8 == 0;
-    const bool has_16_bits = tensor->type == FAR_F16 || tensor->type == FAR_BF16;
-    return has_16_bits && dim % 8 == 0 && dim <= 256 && aligned && stride_of(tensor, FAR_DIM) == 1;
+    return fits_hopper(tensor) && !is_quantised(tensor->type) && aligned && stride_of(tensor, FAR_DIM) == 1;
+}
+
+static bool hopper_takes_attention(const far_attention *call)
+{
+    if (copies_keys(call))
+        return fits_hopper(&call->k) && fits_hopper(&call->v);
+    const far_sequences *lists = call->sequences;
+    if (lists && (lists->vllm_layout || (lists->page_table.type && call->k.shape[FAR_TOKENS] % 8 != 0)))
+        return false;
+    const far_tensor *distant_k = call->rerope && call->rerope->distant_k.type ? &call->rerope->distant_k : &call->k;
+    return hopper_streams(&call->k) && hopper_streams(distant_k) && hopper_streams(&call->v);
 }
 
 bool path_takes_attention(far_path path, const far_attention *call)
 {
-    const far_tensor *distant_k = call->rerope && call->rerope->distant_k.type ? &call->rerope->distant_k : &call->k;
-    const bool vllm_layout = call->sequences && call->sequences->vllm_layout;
-    return path != FAR_PATH_HOPPER ||
-           (!vllm_layout && hopper_streams(&call->k) && hopper_streams(distant_k) && hopper_streams(&call->v));
+    if (path == FAR_PATH_MMA)
+        return call->k.type != FAR_F32 && call->v.type != FAR_F32;
+    return path != FAR_PATH_HOPPER || hopper_takes_attention(call);
 }
 
 bool path_takes_scores(far_path path, const far_attention *call)
 {
+    if (path == FAR_PATH_MMA)
+        return call->q.type != FAR_F32;
     return path != FAR_PATH_HOPPER || hopper_streams(&call->q);
 }

@@ -111,6 +111,11 @@ typedef struct test_problem {
 /* The values follow from the case's name and FARATTN_TEST_SEED. */
 test_problem problem_create(test_case spec);
 
+/* The steps of that which a batch of sequences takes too. The last two need a case with its defaults. */
+test_case case_with_defaults(test_case spec);
+far_sparse patterns_of(const test_case *spec);
+test_array bias_create(const test_case *spec);
+
 /* Parts of the problem, as the reference takes them. */
 reference_stage stage_of(const test_problem *problem, int64_t batch, int64_t head, int64_t query);
 reference_head head_of(const test_problem *problem, int64_t batch, int64_t head);
