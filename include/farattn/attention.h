@@ -3,9 +3,10 @@
 #ifndef FARATTN_ATTENTION_H
 #define FARATTN_ATTENTION_H
 
-#include <farattn/tensor.h>
+#include <farattn/scores.h>
 
 #define FAR_MAX_DIM 576
+#define FAR_MAX_HEADS 65535
 #define FAR_MAX_TOKENS (INT64_C(1) << 29)
 #define FAR_MAX_ROWS (INT64_C(1) << 30) /* batch x heads x tokens of a result */
 
@@ -21,8 +22,10 @@ typedef struct far_attention {
 
     far_optional_real scale; /* default 1 / sqrt(dim) */
 
-    /* Optional, added to the scaled scores: [batch, heads, queries, keys], where any axis may be 1. -inf hides a key.
-     */
+    /* These change the scaled scores, in this order. A bias has any float type, and is [batch, heads, queries, keys],
+     * where any axis may be 1. -inf in it hides a key, and so does ending before that key, unless it has one column. */
+    double softcap; /* unless 0, x becomes softcap tanh(x / softcap) */
+    far_alibi alibi;
     far_tensor bias;
 
     /* Query i stands at position i + q_offset, and its distance to key j is i + q_offset - j. The offset may be
@@ -43,8 +46,30 @@ typedef struct far_attention {
      * {.sinks = n_init, .window = FAR_SET(n_local)}. */
     int64_t sinks;
 
-    /* Optional: a pattern for each head, from sparse.h. It implies `causal`, and excludes the other options above but
-     * `scale`. A stage may have one, unless its key scores are wanted. */
+    /* Optional, bool, shaped as a bias may be: false hides a key. Key padding is [batch, 1, 1, keys]. */
+    far_tensor mask;
+
+    /* Optional, bool [batch or 1, 1, 1, keys], for prefix-LM: these keys are exempt from `causal`, which must be set,
+     * and from nothing else. Not with `window` or `sparse`, which are causal in themselves. */
+    far_tensor prefix;
+
+    /* Optional, both or neither, i32 [batch or 1, 1, queries or keys, 1]: a query sees only the keys with its id. */
+    far_tensor q_sequence_ids, k_sequence_ids;
+
+    /* Optional, f32 [1, heads, 1, 1]: each head's softmax also has this score, for a key without a value. Give it to
+     * only one stage of a softmax. */
+    far_tensor sink_logits;
+
+    far_dropout dropout; /* not for key scores */
+
+    /* An optional output of any float type, [batch, heads, queries, keys], at the cost of a second pass. With
+     * `sequences` it has the rows of `out` and their bound on the keys; the columns past a sequence's own hold what a
+     * key that is not seen would, and so do rows that belong to no sequence. Not for a stage. */
+    far_tensor matrix;
+    far_matrix_kind matrix_kind;
+
+    /* Optional: a pattern for each head, from sparse.h. It implies `causal`, and excludes q_offset and the windows.
+     * Lines and blocks are chosen from scale q.k alone. A stage may have one, unless its key scores are wanted. */
     const struct far_sparse *sparse;
 
     /* Optional, from rope.h, and not with `sparse`. Again a stage may have it, unless its key scores are wanted. */

@@ -8,6 +8,7 @@
 #include <farattn/device.h>
 #include <farattn/kv.h>
 #include <farattn/rope.h>
+#include <farattn/scores.h>
 #include <farattn/sequences.h>
 #include <farattn/sparse.h>
 #include <farattn/stages.h>
