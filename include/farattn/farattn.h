@@ -7,6 +7,7 @@
 #include <farattn/context.h>
 #include <farattn/device.h>
 #include <farattn/kv.h>
+#include <farattn/linear.h>
 #include <farattn/rope.h>
 #include <farattn/scores.h>
 #include <farattn/sequences.h>
