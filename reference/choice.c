@@ -1,4 +1,4 @@
-/* Which lines and blocks a head should choose. */
+/* Which lines, blocks and keys a head should choose. */
 #include "sparse.h"
 
 #include "integers.h"
@@ -7,6 +7,7 @@
 #include <stdlib.h>
 
 enum { ESTIMATING_QUERIES = 64, FORCED_COLUMNS = 30, FEWEST_OFFSETS = 50, USUALLY_FORCED_OFFSETS = 100 };
+enum { USUAL_POOL_WIDTH = 5 };
 
 far_line_counts reference_line_budget(const far_pattern *pattern, int64_t keys)
 {
@@ -115,4 +116,15 @@ int64_t reference_top(const double *scores, int64_t count, int64_t budget, int32
         if (scores[i] > threshold || (scores[i] == threshold && ties_wanted-- > 0))
             chosen[taken++] = i;
     return taken;
+}
+
+double reference_pooled_score(const far_key_selection *selection, const float *scores, int64_t count, int64_t key)
+{
+    const int64_t width = selection->pool_width ? selection->pool_width : USUAL_POOL_WIDTH;
+    double sum = 0, largest = -HUGE_VAL;
+    for (int64_t other = larger(key - width / 2, 0); other <= smaller(key + width / 2, count - 1); other++) {
+        sum += (double)scores[other];
+        largest = fmax(largest, (double)scores[other]);
+    }
+    return selection->max_pool ? largest : sum / (double)width;
 }

@@ -4,6 +4,7 @@
 
 #include "reference.h"
 
+#include <farattn/kv.h>
 #include <farattn/sparse.h>
 
 /* Entries in any order. Those that are repeated, negative or too large are ignored. */
@@ -49,6 +50,9 @@ bool reference_line_scores(const reference_stage *head, const far_pattern *patte
  * receives the sum of the absolute terms of each score, by which its rounding is judged. */
 int64_t reference_block_scores(const reference_stage *head, const far_pattern *pattern, int64_t query_block,
                                double *scores, double *magnitudes);
+
+/* SnapKV's score of a key among the `count` before the window. It reads only the selection's options. */
+double reference_pooled_score(const far_key_selection *selection, const float *scores, int64_t count, int64_t key);
 
 /* Writes the indices of the min(budget, count) largest scores in ascending order, ties going to the lower index.
  * Returns their number, or -1 if memory runs out. */

@@ -19,6 +19,8 @@ suites = [
   'search',
   'search_tool',
   'stream_cache',
+  'kv_cache',
+  'kv_cache_calls',
   'numerics',
   'layouts',
   'lengths',
@@ -62,6 +64,7 @@ parts = {
   'rotation': ['rotation_shapes', 'rotation_layouts', 'rotation_types', 'rotation_angles', 'rotation_tables', 'copies'],
   'fallback': ['fallback', 'sparse_fallback', 'sparse_builds', 'sparse_rungs', 'batch_fallback'],
   'calls': ['calls', 'sparse_calls', 'batch_calls'],
+  'kv_cache': ['kv_cache', 'kv_cache_types', 'kv_cache_options'],
 }
 
 # These restart the program under another driver or a small stack, which a sanitized build does not survive.
@@ -72,6 +75,7 @@ sources = files(
   'support/batch.c',
   'support/batch_harness.c',
   'support/choices.c',
+  'support/conversation.c',
   'support/harness.c',
   'support/judge.c',
   'support/lifetime.c',

@@ -7,7 +7,7 @@
 
 #define CONTEXT (rig.contexts[FAR_PATH_AUTO])
 
-enum { BATCH = 2, HEADS = 3, DEFAULT_WINDOW = 32, DEFAULT_POOL_WIDTH = 5 };
+enum { BATCH = 2, HEADS = 3, DEFAULT_WINDOW = 32 };
 
 typedef struct selection_case {
     const char *name;
@@ -43,18 +43,6 @@ static test_selection selection_create(selection_case c)
     return s;
 }
 
-static double pooled_score(const far_key_selection *call, const float *scores, int64_t count, int64_t key)
-{
-    const int64_t width = call->pool_width ? call->pool_width : DEFAULT_POOL_WIDTH;
-    double sum = 0, largest = -INFINITY;
-    for (int64_t other = key - width / 2; other <= key + width / 2; other++)
-        if (other >= 0 && other < count) {
-            sum += scores[other];
-            largest = fmax(largest, scores[other]);
-        }
-    return call->max_pool ? largest : sum / (double)width;
-}
-
 static void expect_kept(const test_selection *s)
 {
     const int64_t keys = s->call.scores.shape[FAR_TOKENS], capacity = s->call.kept.shape[FAR_TOKENS];
@@ -64,7 +52,7 @@ static void expect_kept(const test_selection *s)
     array_read(&s->kept);
     for (int64_t head = 0; head < (int64_t)BATCH * HEADS; head++) {
         for (int64_t key = 0; key < candidates; key++)
-            pooled[key] = pooled_score(&s->call, s->scores.values + head * keys, candidates, key);
+            pooled[key] = reference_pooled_score(&s->call, s->scores.values + head * keys, candidates, key);
         int64_t key = candidates;
         for (int64_t i = reference_top(pooled, candidates, capacity - window, expected); i < capacity; i++)
             expected[i] = key < keys ? (int32_t)key++ : -1;

@@ -1,7 +1,8 @@
 /* Fallback on devices whose limits are really lower. Drivers read them at start-up, so each run is a new process. */
-#include "support/harness.h"
+#include "support/conversation.h"
 #include "support/process.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -89,8 +90,32 @@ START_TEST(the_scratch_of_a_late_chunk_fits_a_buffer)
 }
 END_TEST
 
+/* Its keys are all alike, so that only the cache is large. */
+START_TEST(a_cache_spans_buffers)
+{
+    const int64_t tokens = BUFFER_CAP / (64 * 2) + 1000;
+    conversation self = conversation_describe((test_case){"spanning", 1, 1, .heads = 1}, cache_kinds[GROWING],
+                                              (far_kv_cache_options){.reserve = tokens});
+    conversation_open(&self, rig.contexts[FAR_PATH_AUTO]);
+    far_attention step = self.problem.call;
+    step.k.shape[FAR_TOKENS] = step.v.shape[FAR_TOKENS] = tokens - 1;
+    step.k.strides[FAR_TOKENS] = step.v.strides[FAR_TOKENS] = 0;
+    expect_ok(far_kv_cache_step(self.cache, &(far_attention){.k = step.k, .v = step.v}, NULL));
+    expect_ok(far_kv_cache_step(self.cache, &self.problem.call, NULL));
+    expect_ok(far_finish(self.context));
+
+    array_read(&self.problem.out);
+    array_read(&self.problem.lse);
+    const reference_stage one_key = stage_of(&self.problem, 0, 0, 0);
+    const reference_row expected = reference_attend(&one_key, 1, 0);
+    ck_assert_double_le(reference_error(&expected, self.problem.out.values), reference_bound(&step));
+    ck_assert_double_eq_tol(self.problem.lse.values[0], expected.lse + log((double)tokens), 1e-4);
+}
+END_TEST
+
 INNER_SUITE(capped)
 {
+    add_test(suite, a_cache_spans_buffers);
     add_test(suite, a_prompt_too_large_for_a_buffer_runs_in_chunks);
     add_on_paths(suite, the_scratch_of_a_late_chunk_fits_a_buffer);
 }

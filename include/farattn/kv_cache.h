@@ -5,8 +5,8 @@
  *     far_kv_cache_create(context, &(far_kv_cache_options){FAR_F16, 1, 32, 8, 128}, &cache);
  *     far_kv_cache_step(cache, &(far_attention){q, k, v, out, .causal = true}, NULL);
  *
- * A call that fails, for whatever reason, leaves the cache whole and usable. One thread at a time may use a cache. Its
- * context must outlive it. */
+ * A call that returns an error leaves the cache whole and usable. One thread at a time may use a cache. Its context
+ * must outlive it. */
 #ifndef FARATTN_KV_CACHE_H
 #define FARATTN_KV_CACHE_H
 
@@ -17,10 +17,10 @@ typedef struct far_kv_cache far_kv_cache;
 /* SnapKV. If an empty cache's first step has `keep` tokens or more, each query head keeps only that many: the last
  * `window`, and those that the last `window` queries attend to most. The step's own result is not affected. */
 typedef struct far_snap_options {
-    int64_t keep;   /* more than `window`; 0 turns SnapKV off */
-    int64_t window; /* default 32 */
-    int64_t pool;   /* a key is scored with its neighbours, this many in all: odd, default 5 */
-    bool max_pool;  /* by their maximum, not their mean */
+    int64_t keep;       /* more than `window`; 0 turns SnapKV off */
+    int64_t window;     /* default 32; the step needs that many queries */
+    int64_t pool_width; /* a key is scored with its neighbours, this many in all: odd, default 5 */
+    bool max_pool;      /* by their maximum, not their mean */
 } far_snap_options;
 
 typedef struct far_kv_cache_options { /* NOLINT(clang-analyzer-optin.performance.Padding): grouped by meaning */
@@ -34,13 +34,14 @@ typedef struct far_kv_cache_options { /* NOLINT(clang-analyzer-optin.performance
     bool v_in_k;                        /* V is the first v_dim columns of K, and steps leave out v */
     far_optional_real k_scale, v_scale; /* for fp8, as in far_kv_write; with v_in_k, k_scale serves both */
 
-    int64_t reserve;  /* tokens to make room for at once */
+    int64_t reserve;  /* tokens to make room for at once; until they are stored, the cache does not grow */
     int64_t capacity; /* unless 0, a step that would leave more tokens stored is refused */
 
     /* No buffer of keys or values is larger than this, or than the device allows. */
     uint64_t max_buffer_bytes;
 
-    /* Unless 0, the tokens stay on the host, and the cache holds at most this many bytes of the device's memory. */
+    /* Unless 0, the tokens stay on the host, and the cache holds at most this many bytes of the device's memory,
+     * which it takes at once. The context's scratch is not counted. */
     uint64_t device_budget;
 
     far_snap_options snap; /* not with device_budget */
@@ -52,15 +53,17 @@ FAR_API far_status far_kv_cache_create(far_context *context, const far_kv_cache_
 FAR_API void far_kv_cache_destroy(far_kv_cache **cache);
 
 /* Appends the step's k and v, which are rotated already, and then does what far_attend() would with all the stored
- * tokens in their place. So a bias has a column for each of those. Without q and out, the step only stores.
+ * tokens in their place. So a bias has a column for each of those, and q may have any number of tokens. Without q and
+ * out, the step only stores. k and v have a float type or the cache's.
  *
  * Leave out `sequences`, `k_scale` and `v_scale`. With SnapKV, also leave out whatever goes by a key's index: the bias,
- * q_offset, windows, ReRoPE, and patterns once tokens were dropped. Patterns and ReRoPE are FAR_UNSUPPORTED where one
- * head's tokens outgrow a buffer or the budget, except in a first step whose k and v have the cache's types. */
+ * q_offset, windows, ReRoPE, and patterns after compression. Patterns and `batch_invariant` are FAR_UNSUPPORTED where
+ * one head's tokens outgrow a buffer or the budget, except in a first step whose k and v have the cache's types. */
 FAR_API far_status far_kv_cache_step(far_kv_cache *cache, const far_attention *step, const far_call *call);
 
 /* Part of a step: its tensors and patterns are those of the KV heads from `first_kv_head` on, as many as k has, and of
- * their query heads. The parts come in order, with the same number of tokens, which count once the last is in. */
+ * their query heads. The parts come in order, with the same number of tokens, which count once the last is in. A
+ * part that fails may be given again, and parts may be prepared in any order. */
 FAR_API far_status far_kv_cache_step_heads(far_kv_cache *cache, int64_t first_kv_head, const far_attention *step,
                                            const far_call *call);
 

@@ -1,14 +1,18 @@
 #include "model/call_chain.h"
 
-const far_call *far_chain_next(far_chain *chain, bool is_last)
+#include "runtime/error.h"
+
+#include <farattn/kv.h>
+
+const far_call *far_chain_next(far_chain *chain)
 {
     far_call *call = &chain->latest;
     *call = chain->whole;
     call->report = &chain->latest_report;
     /* The context runs its calls in order, so those after the first need no events. */
-    if (chain->begun)
+    if (chain->links)
         call->wait_count = 0;
-    if (!is_last)
+    if (chain->links + 1 != chain->length)
         call->done = NULL;
     return call;
 }
@@ -25,6 +29,55 @@ far_status far_chain_link(far_chain *chain, far_status status)
     total->launches += latest->launches;
     if (latest->scratch_bytes > total->scratch_bytes)
         total->scratch_bytes = latest->scratch_bytes;
-    chain->begun = true;
+    chain->links++;
+    return FAR_OK;
+}
+
+/* A write of no tokens compiles and launches nothing, but keeps its events as any call does. */
+static far_status link_nothing(far_chain *chain, const far_call *call)
+{
+    const far_tensor empty = {.type = FAR_F32, .shape = {1, 1, 0, 1}};
+    return far_chain_link(chain, far_write_kv(chain->context, &(far_kv_write){.k = empty, .k_cache = empty}, call));
+}
+
+far_status far_chain_mark(far_chain *chain, cl_event *event)
+{
+    far_call call = *far_chain_next(chain);
+    if (!call.prepare)
+        call.done = event;
+    return link_nothing(chain, &call);
+}
+
+far_status far_chain_await(far_chain *chain, cl_event event)
+{
+    far_call call = *far_chain_next(chain);
+    if (event) {
+        call.wait = &event;
+        call.wait_count = 1;
+    }
+    return link_nothing(chain, &call);
+}
+
+/* Even work without calls owes the caller an event. */
+static far_status run_once(far_chain *chain, far_chain_work *work, void *job)
+{
+    FAR_TRY(work(chain, job));
+    return chain->links ? FAR_OK : far_chain_await(chain, NULL);
+}
+
+far_status far_chain_run(far_context *context, far_chain_work *work, void *job, const far_call *call)
+{
+    const far_call asked = call ? *call : (far_call){0};
+    FAR_REQUIRE(!asked.prepare || !asked.done, "done is given, but a call with prepare set enqueues nothing");
+    far_chain chain = {context, asked};
+    chain.whole.prepare = true;
+    FAR_TRY(run_once(&chain, work, job));
+
+    if (!asked.prepare) {
+        chain = (far_chain){context, asked, .length = chain.links};
+        FAR_TRY(run_once(&chain, work, job));
+    }
+    if (asked.report)
+        *asked.report = chain.total;
     return FAR_OK;
 }

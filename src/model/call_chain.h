@@ -1,24 +1,38 @@
 /* Several calls of the core that look like one to the caller: the first takes its wait list, the last gives its event,
- * and their reports add up.
+ * and their reports add up. A far_chain_work makes each of them as
  *
- *     FAR_TRY(far_chain_link(&chain, far_rotate(context, &rotation, far_chain_next(&chain, false)))); */
+ *     FAR_TRY(far_chain_link(chain, far_rotate(chain->context, &rotation, far_chain_next(chain)))); */
 #ifndef FAR_MODEL_CALL_CHAIN_H
 #define FAR_MODEL_CALL_CHAIN_H
 
 #include <farattn/context.h>
 
 typedef struct far_chain {
-    far_call whole; /* the caller's; everything else starts as zero */
+    far_context *context;
+    far_call whole; /* the caller's, but with `prepare` set in a rehearsal */
+    int64_t links, length;
     far_report total;
-    bool begun;
     far_call latest;
     far_report latest_report;
 } far_chain;
 
+/* It must make the same calls whether or not they are only prepared. */
+typedef far_status far_chain_work(far_chain *chain, void *job);
+
+/* Rehearses the work, so that whatever the core refuses, it refuses before anything is enqueued. Then does it, unless
+ * `call`, which may be NULL, only prepares. */
+far_status far_chain_run(far_context *context, far_chain_work *work, void *job, const far_call *call);
+
 /* The last argument of the next call, valid until the one after. */
-const far_call *far_chain_next(far_chain *chain, bool is_last);
+const far_call *far_chain_next(far_chain *chain);
 
 /* Takes that call's status, and returns it. */
 far_status far_chain_link(far_chain *chain, far_status status);
+
+/* Calls without work, for meeting another queue. The first gives an event for the end of the context's calls so far,
+ * or in a rehearsal leaves it as it is; it must not end a chain. The second holds back the context's later calls until
+ * `event`, if there is one; with one it must not start a chain. */
+far_status far_chain_mark(far_chain *chain, cl_event *event);
+far_status far_chain_await(far_chain *chain, cl_event event);
 
 #endif

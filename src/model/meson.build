@@ -1,8 +1,20 @@
 jansson = dependency('jansson', version: '>= 2.11')
 
 sources = files(
+  'cache_checks.c',
   'call_chain.c',
   'head_entry.c',
+  'kv_attend.c',
+  'kv_cache.c',
+  'kv_cursor.c',
+  'kv_host_memory.c',
+  'kv_part.c',
+  'kv_read.c',
+  'kv_rows.c',
+  'kv_snap.c',
+  'kv_step.c',
+  'kv_tiles.c',
+  'kv_transfer.c',
   'layer_patterns.c',
   'pattern_file.c',
   'search.c',

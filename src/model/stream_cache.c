@@ -1,10 +1,10 @@
 /* A streaming cache's options and memory. stream_step.c works on it. */
 #include "model/stream_cache.h"
 
+#include "model/cache_checks.h"
 #include "runtime/error.h"
 #include "runtime/numbers.h"
 
-#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -23,22 +23,13 @@ static far_stream_options with_defaults(far_stream_options options)
 
 static far_status check_sizes(const far_stream_options *o)
 {
-    const struct {
-        const char *name;
-        int64_t value, least, most;
-    } sizes[] = {
-        {"batch", o->batch, 1, FAR_MAX_ROWS},         {"heads", o->heads, 1, FAR_MAX_ROWS},
-        {"kv_heads", o->kv_heads, 1, FAR_MAX_ROWS},   {"dim", o->dim, 1, FAR_MAX_DIM},
-        {"v_dim", o->v_dim, 1, FAR_MAX_DIM},          {"sinks", o->sinks, 0, FAR_MAX_TOKENS / 2},
-        {"window", o->window, 1, FAR_MAX_TOKENS / 2}, {"piece", o->piece, 1, FAR_MAX_TOKENS},
+    const far_bounded sizes[] = {
+        {"sinks", o->sinks, 0, FAR_MAX_TOKENS / 2},
+        {"window", o->window, 1, FAR_MAX_TOKENS / 2},
+        {"piece", o->piece, 1, FAR_MAX_TOKENS},
     };
-    for (size_t i = 0; i < FAR_COUNT(sizes); i++)
-        FAR_REQUIRE(sizes[i].value >= sizes[i].least && sizes[i].value <= sizes[i].most,
-                    "%s is %" PRId64 ", but must be from %" PRId64 " to %" PRId64, sizes[i].name, sizes[i].value,
-                    sizes[i].least, sizes[i].most);
-    FAR_REQUIRE(o->heads % o->kv_heads == 0, "kv_heads is %" PRId64 ", but must divide the %" PRId64 " heads",
-                o->kv_heads, o->heads);
-    return FAR_OK;
+    FAR_TRY(far_check_cache_shape((far_cache_shape){o->batch, o->heads, o->kv_heads, o->dim, o->v_dim}));
+    return far_check_bounds(sizes, FAR_COUNT(sizes));
 }
 
 static far_status check_options(const far_stream_options *o)

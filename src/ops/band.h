@@ -3,10 +3,9 @@
 #define FAR_BAND_H
 
 #include "engine/engine.h"
+#include "runtime/numbers.h"
 
 #include <farattn/attention.h>
-
-#define FAR_IS_SET(option) ((option).set || (option).value != 0)
 
 /* The task has its lengths already. */
 far_status far_add_band(far_task *task, const far_attention *attention);

@@ -9,6 +9,8 @@
 
 static shim_fault faults[SHIM_CALLS];
 static atomic_int counts[SHIM_CALLS];
+static _Atomic uint64_t device_bytes, largest_buffer;
+static _Atomic(cl_command_queue) copy_queue;
 
 void shim_inject(shim_fault fault)
 {
@@ -18,8 +20,14 @@ void shim_inject(shim_fault fault)
 
 int shim_count(shim_call call) { return counts[call]; }
 
+shim_memory shim_allocated(void) { return (shim_memory){device_bytes, largest_buffer}; }
+
+cl_command_queue shim_copy_queue(void) { return copy_queue; }
+
 void shim_reset(void)
 {
+    device_bytes = largest_buffer = 0;
+    copy_queue = NULL;
     for (int call = 0; call < SHIM_CALLS; call++) {
         faults[call] = (shim_fault){0};
         counts[call] = 0;
@@ -60,7 +68,40 @@ cl_int clBuildProgram(cl_program program, cl_uint count, const cl_device_id *dev
 
 cl_mem clCreateBuffer(cl_context context, cl_mem_flags flags, size_t size, void *host, cl_int *error)
 {
-    return refuses_object(SHIM_BUFFER, error) ? NULL : REAL(clCreateBuffer)(context, flags, size, host, error);
+    if (refuses_object(SHIM_BUFFER, error))
+        return NULL;
+    if (!(flags & CL_MEM_ALLOC_HOST_PTR))
+        device_bytes += size;
+    if (size > largest_buffer)
+        largest_buffer = size;
+    return REAL(clCreateBuffer)(context, flags, size, host, error);
+}
+
+cl_command_queue clCreateCommandQueue(cl_context context, cl_device_id device, cl_command_queue_properties properties,
+                                      cl_int *error)
+{
+    return refuses_object(SHIM_QUEUE, error) ? NULL : REAL(clCreateCommandQueue)(context, device, properties, error);
+}
+
+cl_int clEnqueueCopyBuffer(cl_command_queue queue, cl_mem from, cl_mem to, size_t from_offset, size_t to_offset,
+                           size_t size, cl_uint wait_count, const cl_event *wait, cl_event *event)
+{
+    const cl_int error = intercept(SHIM_COPY);
+    copy_queue = queue;
+    return error ? error
+                 : REAL(clEnqueueCopyBuffer)(queue, from, to, from_offset, to_offset, size, wait_count, wait, event);
+}
+
+cl_int clEnqueueMarkerWithWaitList(cl_command_queue queue, cl_uint wait_count, const cl_event *wait, cl_event *event)
+{
+    const cl_int error = intercept(SHIM_MARKER);
+    return error ? error : REAL(clEnqueueMarkerWithWaitList)(queue, wait_count, wait, event);
+}
+
+cl_int clFlush(cl_command_queue queue)
+{
+    const cl_int error = intercept(SHIM_FLUSH);
+    return error ? error : REAL(clFlush)(queue);
 }
 
 cl_int clEnqueueNDRangeKernel(cl_command_queue queue, cl_kernel kernel, cl_uint axes, const size_t *offset,

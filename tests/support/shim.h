@@ -11,6 +11,10 @@ typedef enum shim_call {
     SHIM_BUILD,
     SHIM_BUFFER,
     SHIM_LAUNCH,
+    SHIM_COPY,
+    SHIM_MARKER,
+    SHIM_FLUSH,
+    SHIM_QUEUE,
     SHIM_FINISH,
     SHIM_WAIT, /* all else that makes the host wait for the device or fetches its data; only counted */
     SHIM_CALLS,
@@ -29,6 +33,17 @@ void shim_inject(shim_fault fault);
 
 /* Calls since the last reset, refused ones included. */
 int shim_count(shim_call call);
+
+/* All the buffers that were made since the last reset, released or not. */
+typedef struct shim_memory {
+    uint64_t device_bytes; /* without those that were asked for on the host */
+    uint64_t largest_buffer;
+} shim_memory;
+
+shim_memory shim_allocated(void);
+
+/* The queue of the latest copy between buffers. */
+cl_command_queue shim_copy_queue(void);
 
 void shim_reset(void);
 

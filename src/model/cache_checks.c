@@ -1,0 +1,80 @@
+#include "model/cache_checks.h"
+
+#include "runtime/error.h"
+#include "runtime/numbers.h"
+
+#include <inttypes.h>
+
+far_status far_check_bounds(const far_bounded *values, size_t count)
+{
+    for (const far_bounded *b = values; b < values + count; b++)
+        FAR_REQUIRE(b->value >= b->least && b->value <= b->most,
+                    "%s is %" PRId64 ", but must be from %" PRId64 " to %" PRId64, b->name, b->value, b->least,
+                    b->most);
+    return FAR_OK;
+}
+
+far_status far_check_cache_shape(far_cache_shape shape)
+{
+    const far_bounded sizes[] = {
+        {"batch", shape.batch, 1, FAR_MAX_ROWS},
+        {"heads", shape.heads, 1, FAR_MAX_ROWS / far_max(shape.batch, 1)},
+        {"kv_heads", shape.kv_heads, 1, FAR_MAX_ROWS},
+        {"dim", shape.dim, 1, FAR_MAX_DIM},
+        {"v_dim", shape.v_dim, 1, FAR_MAX_DIM},
+    };
+    FAR_TRY(far_check_bounds(sizes, FAR_COUNT(sizes)));
+    FAR_REQUIRE(shape.heads % shape.kv_heads == 0, "kv_heads is %" PRId64 ", but must divide the %" PRId64 " heads",
+                shape.kv_heads, shape.heads);
+    return FAR_OK;
+}
+
+far_status far_check_shape(const char *name, const far_tensor *tensor, const int64_t shape[FAR_AXES],
+                           const char *tokens_from)
+{
+    static const char *const axes[FAR_AXES] = {"batch", "heads", "tokens", "dim"};
+    const int64_t tokens = tensor->shape[FAR_TOKENS];
+    FAR_REQUIRE(far_is_given(tensor), "%s is missing", name);
+    FAR_REQUIRE(tokens >= 0 && tokens <= FAR_MAX_TOKENS, "%s has %" PRId64 " tokens, but a call takes 0 to %" PRId64,
+                name, tokens, FAR_MAX_TOKENS);
+    for (int axis = 0; axis < FAR_AXES; axis++)
+        FAR_REQUIRE(tensor->shape[axis] == shape[axis], "%s has %s %" PRId64 ", but %s makes that %" PRId64, name,
+                    axes[axis], tensor->shape[axis], axis == FAR_TOKENS ? tokens_from : "the cache", shape[axis]);
+    return FAR_OK;
+}
+
+static cl_mem allocation_of(const far_tensor *tensor)
+{
+    cl_mem parent = NULL;
+    if (tensor->buffer)
+        clGetMemObjectInfo(tensor->buffer, CL_MEM_ASSOCIATED_MEMOBJECT, sizeof(cl_mem), &parent, NULL);
+    return parent ? parent : tensor->buffer;
+}
+
+static bool output_shares_memory(const far_attention *step)
+{
+    enum { OUTPUTS = 2 };
+    cl_mem all[] = {allocation_of(&step->out), allocation_of(&step->lse), allocation_of(&step->q),
+                    allocation_of(&step->k), allocation_of(&step->v)};
+    for (size_t output = 0; output < OUTPUTS; output++)
+        for (size_t other = output + 1; other < FAR_COUNT(all); other++)
+            if (all[output] && all[output] == all[other])
+                return true;
+    return false;
+}
+
+/* The core is shown a call that holds them all. That call never runs, so it does not matter whether a kernel would take
+ * it. */
+far_status far_check_overlap(far_context *context, const far_attention *step)
+{
+    if (!output_shares_memory(step))
+        return FAR_OK;
+    const far_attention whole = {step->q, step->k, step->v, step->out, step->lse, .window = FAR_SET(1)};
+    const far_status status = far_attend(context, &whole, &(far_call){.prepare = true});
+    return status == FAR_UNSUPPORTED ? FAR_OK : status;
+}
+
+far_status far_explained(const char *action, far_status status)
+{
+    return status == FAR_OK ? FAR_OK : FAR_FAIL(status, "%s: %s", action, far_error_message());
+}
