@@ -5,7 +5,7 @@ enum {
     MAX_DIM = 256,
     WARPGROUP = 128,
     BLOCK_ROWS = 64,
-    SWIZZLE_ROWS = 8, /* a copy must start on a multiple of these: see cl/path/hopper/ring.cl */
+    SWIZZLE_ROWS = 8, /* a copy must start on a multiple of these: see cl/path/nvidia/panels.cl */
     /* Of a work-group's 226 KB; the rest holds the steps' records. Two stages for two blocks have fewer, and may take
        224 KB. */
     TILE_BYTES = 220 << 10,
@@ -92,9 +92,9 @@ const far_path_rules far_hopper_path = {
     .layout_files =
         FAR_FILES("path/nvidia/ptx.cl", "path/hopper/ptx.cl", "path/hopper/layout.cl", "path/nvidia/fragments.cl"),
     .kernel_files =
-        FAR_FILES("path/nvidia/registers.cl", "path/hopper/ring.cl", "path/hopper/maps.cl", "path/hopper/loads.cl",
-                  "path/hopper/walker.cl", "path/hopper/wgmma.cl", "path/hopper/tile.cl", "path/hopper/stores.cl",
-                  "path/hopper/consumer.cl", "path/hopper/kernels.cl"),
+        FAR_FILES("path/nvidia/registers.cl", "path/nvidia/panels.cl", "path/hopper/tma.cl", "path/hopper/ring.cl",
+                  "path/hopper/maps.cl", "path/hopper/loads.cl", "path/hopper/walker.cl", "path/hopper/wgmma.cl",
+                  "path/hopper/tile.cl", "path/hopper/stores.cl", "path/hopper/consumer.cl", "path/hopper/kernels.cl"),
     .persistent = true,
     .needs_proof = true,
 };

@@ -3,12 +3,7 @@
 INLINE void copy_box(uint address, int panels, uint panel_bytes, global uchar *map, int3 at, local mbarrier *full)
 {
     FOR_UNROLLED (panel, panels)
-        PTX("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
-            " [%0], [%1, {%2, %3, %4, %5}], [%6];"
-            :
-            : "r"(address + panel * panel_bytes), "l"((ulong)map), "r"(panel * PANEL_COLUMNS), "r"(at.x), "r"(at.y),
-              "r"(at.z), "r"(local_address(full))
-            : "memory");
+        load_panel(address + panel * panel_bytes, map, panel * PANEL_COLUMNS, at, full);
 }
 
 /* One lane calls this. `rows` is how many the map's box has. */

@@ -41,6 +41,15 @@ INLINE void mbarrier_wait(local mbarrier *b, uint parity)
         : "memory");
 }
 
+/* The reverse of load_matrices(). */
+INLINE void store_matrices(uint row, const uint from[4])
+{
+    PTX("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
+        :
+        : "r"(row), "r"(from[0]), "r"(from[1]), "r"(from[2]), "r"(from[3])
+        : "memory");
+}
+
 /* Orders ordinary accesses to local memory with those of the tensor cores and the copy engine. */
 INLINE void fence_async_proxy(void) { PTX("fence.proxy.async.shared::cta;" : : : "memory"); }
 

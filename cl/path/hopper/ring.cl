@@ -3,20 +3,10 @@
  * The walker turns the pattern into steps, each of which is one tile of K and V. It posts every step to the loaders,
  * which fill a ring of STAGES tiles, and to those consumers that visit it. A consumer never hears of the others. */
 
-/* A tile is kept as panels of 64 columns. Within a row, 16-byte piece i lies at i ^ (row % 8), which avoids bank
- * conflicts and is a layout that both TMA and wgmma know. */
-#define PANEL_COLUMNS 64
-#define PANEL_ROW_BYTES 128
 #define K_PANELS DIVIDE_UP(DIM, PANEL_COLUMNS)
 #define V_PANELS (LOOP_ATTEND ? DIVIDE_UP(V_DIM, PANEL_COLUMNS) : 0)
 #define Q_PANEL_BYTES (BLOCK_ROWS * PANEL_ROW_BYTES)
 #define KV_PANEL_BYTES (TILE_KEYS * PANEL_ROW_BYTES)
-
-INLINE uint swizzled(uint row, uint column, uint panel_bytes)
-{
-    const uint byte = column % PANEL_COLUMNS * 2;
-    return column / PANEL_COLUMNS * panel_bytes + row * PANEL_ROW_BYTES + (byte ^ row % 8 * 16);
-}
 
 /* Steps have records and barriers for much longer than they have tiles. A barrier's phases are told apart only by their
  * parity, so it must have finished with one step before anyone can wait on it for the next: the walker stays within

@@ -6,7 +6,7 @@
 INLINE void copy_block(tile *t, const row_end ends[OWN_ROWS], uint staging, const job *j, const block *b)
 {
     const bool leads = thread_id() % WARPGROUP == 0;
-    PTX("cp.async.bulk.wait_group.read 0;" : : : "memory"); /* the previous block has left the tile */
+    wait_for_stores(); /* the previous block has left the tile */
     sync_block();
     FOR_UNROLLED (step, PADDED_V_DIM / STEP) {
         uint pairs[4];
@@ -14,23 +14,16 @@ INLINE void copy_block(tile *t, const row_end ends[OWN_ROWS], uint staging, cons
             const int c = 4 * step + i / 2 * 2, r = i % 2;
             pairs[i] = pack_pair(t->o[c][r] * ends[r].own, t->o[c + 1][r] * ends[r].own, j->out.format.type);
         }
-        PTX("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
-            :
-            : "r"(staging + matrix_row(step)), "r"(pairs[0]), "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3])
-            : "memory");
+        store_matrices(staging + matrix_row(step), pairs);
     }
     fence_async_proxy();
     sync_block();
 
     FOR_UNROLLED (panel, V_PANELS)
-        PTX("{.reg .pred p; setp.ne.s32 p, %6, 0;"
-            "@p cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%1, %2, %3, %4}], [%5];}"
-            :
-            : "l"((ulong)tensor_map(j, OUT_MAP)), "r"(panel * PANEL_COLUMNS), "r"(b->head),
-              "r"(sequence_of(j, b->batch).out_first + b->token), "r"(b->batch), "r"(staging + panel * Q_PANEL_BYTES),
-              "r"((int)leads)
-            : "memory");
-    PTX("cp.async.bulk.commit_group;" : : : "memory");
+        store_panel(tensor_map(j, OUT_MAP), panel * PANEL_COLUMNS,
+                    (int3)(b->head, sequence_of(j, b->batch).out_first + b->token, b->batch),
+                    staging + panel * Q_PANEL_BYTES, leads);
+    commit_stores();
 }
 #endif
 
@@ -38,7 +31,7 @@ INLINE void copy_block(tile *t, const row_end ends[OWN_ROWS], uint staging, cons
 INLINE void finish_stores(const job *j)
 {
     if (COPIES_OUT)
-        PTX("cp.async.bulk.wait_group.read 0;" : : : "memory");
+        wait_for_stores();
 }
 
 INLINE void tile_store(tile *t, softmax *sm, local ring *memory, uint consumer, const job *j, const block *b)

@@ -62,7 +62,8 @@ INLINE void wgmma_commit(void) { PTX(SM_90A("wgmma.commit_group.sync.aligned;") 
 INLINE void wgmma_wait_all(void) { PTX(SM_90A("wgmma.wait_group.sync.aligned 0;") : : : "memory"); }
 INLINE void wgmma_wait_all_but_last(void) { PTX(SM_90A("wgmma.wait_group.sync.aligned 1;") : : : "memory"); }
 
-/* Describes a matrix that starts `offset` bytes into a tile of panels: see ring.cl. Distances are in 16-byte units. */
+/* Describes a matrix that starts `offset` bytes into a tile of panels: see panels.cl. Distances are in 16-byte units.
+ */
 INLINE ulong wgmma_matrix(uint tile_units, uint offset, uint panel_bytes)
 {
     const uint swizzle_128_bytes = 1u << 30, eight_rows = 8 * PANEL_ROW_BYTES / 16;
