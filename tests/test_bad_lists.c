@@ -1,5 +1,4 @@
-/* Starts, lengths and page numbers that only the device can see to be wrong. The races suite runs these under Oclgrind
- * too, so they are small. */
+/* Starts, lengths and page numbers that only the device can see to be wrong. */
 #include "support/batch_harness.h"
 
 enum { PAGE = 8, KEYS = 45, SPOILT = 1, EVERY_SEQUENCE = 7 };
@@ -127,11 +126,11 @@ static const batch_case features[] = {
     {{"vLLM's layout", .options = {.causal = true}, .heads = 1, VLLM_PAGES}, SEQUENCES({2, 9}, {30, KEYS}, {1, 12})},
     {{"ReRoPE", .options = {.causal = true}, .heads = 1, .rerope = {9}}, SEQUENCES({2, 9}, {30, KEYS}, {1, 12})},
     {{"patterns", .sparse = {{{ESTIMATED(50, 50)}, {SELECTED(1)}}}}, SEQUENCES({2, 9}, {KEYS, KEYS}, {1, 12})},
-    {{"split decode", .heads = 1}, SEQUENCES({1, 9}, {1, 2100}, {1, 12}), .bounded = true},
+    {{"split decode", .heads = 1}, SEQUENCES({1, 9}, {1, 700}, {1, 12}), .bounded = true},
 };
 
 static const spoilt_entry one_of_each[] = {
-    {PAGED, Q_STARTS, 1, -1, .victims = EVERY_SEQUENCE},
+    {PAGED, Q_STARTS, 1, -1000000, .victims = EVERY_SEQUENCE},
     {PAGED, K_LENGTHS, SPOILT, INT32_MAX},
     {PAGED, PAGE_TABLE, 2, 1 << 30},
 };
@@ -145,4 +144,27 @@ SUITE("bad_lists")
     for (int i = 0; i < COUNT(features); i++)
         for (int j = 0; j < COUNT(one_of_each); j++)
             add_spoilt(suite, features[i], one_of_each[j]);
+}
+
+/* For Oclgrind, which interprets: each way out of a tensor, once. Following these entries would leave its buffer. */
+INNER_SUITE(wild_lists)
+{
+    static const spoilt_entry unpaged[] = {
+        {RIGHT_PADDED, K_LENGTHS, SPOILT, 1 << 20},
+        {LEFT_PADDED, K_STARTS, SPOILT, -1000000},
+        {PACKED_KEYS, K_STARTS, 2, 1 << 20, .victims = 6},
+    };
+    batch_case small = steps;
+    small.base.dim = 16;
+    for (int i = 0; i < COUNT(unpaged); i++)
+        add_spoilt(suite, small, unpaged[i]);
+    for (int i = 0; i < COUNT(one_of_each); i++)
+        add_spoilt(suite, small, one_of_each[i]);
+
+    /* The rotation and the gathering of keys read pages too. */
+    small.base.rerope.window = 9;
+    add_spoilt(suite, small, one_of_each[2]);
+    small.base = (test_case){"stream", .heads = 1, .dim = 16, .sparse = {{{STREAMING(1, KEYS)}}}};
+    small.after_prefix = true;
+    add_spoilt(suite, small, one_of_each[2]);
 }

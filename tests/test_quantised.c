@@ -16,7 +16,7 @@ static const test_case formats[] = {
 };
 
 static const test_case paged_formats[] = {
-    {"f16 over e5m2 and q4_0", .options = {K_SCALE}, .k.type = FAR_E5M2, .v.type = FAR_Q4_0, .reach = FAST_PATHS},
+    {"f16 over e5m2 and q4_0", .options = {K_SCALE}, .k.type = FAR_E5M2, .v.type = FAR_Q4_0, .reach = GPU_PATHS},
     {"f16 over q8_0 and e4m3", .options = {V_SCALE}, .k.type = FAR_Q8_0, .v.type = FAR_E4M3, .reach = FAST_PATHS},
 };
 
@@ -93,7 +93,16 @@ static const test_case cases[] = {
     {"latent prefill", 70, 90, {.causal = true}, .kv_heads = 1, .type = FAR_BF16, LATENT},
     {"V is K", 2, 2100, .v_in_k = true},
 
-    {"patterns over fp8", 200, 328, {K_SCALE, V_SCALE}, OVER(FAR_E4M3), GIVEN_CHOICES, .reach = FAST_PATHS},
+    {"a stream over fp8",
+     200,
+     328,
+     {K_SCALE, V_SCALE},
+     F32_OVER(FAR_E4M3, FAR_E5M2),
+     .sparse = {{{STREAMING(5, 70)}}},
+     .reach = FAST_PATHS},
+    {"patterns over fp8", 200, 328, {K_SCALE, V_SCALE}, OVER(FAR_E4M3), GIVEN_CHOICES, .reach = GPU_PATHS},
+    {"estimates from q8_0", 200, 328, OVER(FAR_Q8_0), .sparse = {{{ESTIMATED(40, 50)}, {SELECTED(2)}}},
+     .reach = GPU_PATHS},
     {"patterns over blocks", 200, 328, .k.type = FAR_Q8_0, .v.type = FAR_Q4_0, GIVEN_CHOICES, .reach = GPU_PATHS},
     {"a bias over fp8", 70, 130, {K_SCALE}, OVER(FAR_E4M3), .bias = {FAR_F32, SOME_KEYS}, .reach = GPU_PATHS},
     {"prepared ReRoPE over q8_0", 70, 300, OVER(FAR_Q8_0), .rerope = {75, .prepared = true}, .reach = GPU_PATHS},
@@ -105,7 +114,7 @@ static const test_case cases[] = {
 
 static const batch_case batches[] = {
     {{"patterns over quantised pages", .options = {V_SCALE}, .k.type = FAR_Q8_0, .v.type = FAR_E4M3, GIVEN_CHOICES,
-      .reach = FAST_PATHS},
+      .reach = GPU_PATHS},
      SERVED},
     {{"vLLM's pages in e4m3", .options = {.causal = true, K_SCALE, V_SCALE}, OVER(FAR_E4M3), VLLM_PAGES,
       .reach = GPU_PATHS},

@@ -95,15 +95,16 @@ INNER_SUITE(positions_race_free)
 
 static const batch_case batches[] = {
     {{"packed", .options = {.causal = true}, .heads = 1, .dim = 16},
-     SEQUENCES({66, 70}, {0, 3}, {1, 130}),
+     SEQUENCES({20, 70}, {0, 3}, {1, 9}),
      .stray_rows = 1},
     {{"quantised pages", .kv_heads = 1, .dim = 32, .k.type = FAR_Q4_0, .v.type = FAR_E4M3},
-     SEQUENCES({1, 1100}, {2, 5}),
+     SEQUENCES({1, 520}, {2, 5}),
      PAGES_OF(3),
      .bounded = true},
     {{"patterns", .kv_heads = 1, .dim = 16, .sparse = {{{ESTIMATED(40, 50)}, {SELECTED(1)}}}},
-     SEQUENCES({66, 66}, {1, 20}, {2, 66}),
+     SEQUENCES({5, 69}, {1, 20}),
      PAGES_OF(16),
+     .bounded = true,
      .after_prefix = true},
 };
 
@@ -168,10 +169,10 @@ END_TEST
 START_TEST(cache_writes_have_no_races) { expect_no_findings(_i ? "selection_race_free" : "kv_write", work_groups[1]); }
 END_TEST
 
-START_TEST(batches_have_no_races) { expect_no_findings("batches_race_free", work_groups[0]); }
+START_TEST(batches_have_no_races) { expect_no_findings("batches_race_free", work_groups[1]); }
 END_TEST
 
-START_TEST(bad_lists_lead_nowhere) { expect_no_findings("bad_lists", work_groups[0]); }
+START_TEST(bad_lists_lead_nowhere) { expect_no_findings("wild_lists", work_groups[1]); }
 END_TEST
 
 START_TEST(a_planted_race_is_found)

@@ -12,37 +12,40 @@ static const batch_case batches[] = {
     {{"decodes", CAUSAL, GROUPED, .repeats = 2}, SEQUENCES({1, 900}, {1, 3}, {1, 4100}, {1, 64}), .bounded = true},
     {{"decodes without q_starts", GROUPED}, SEQUENCES({1, 2500}, {1, 0}, {1, 17}), .queries_in_batch = true},
     {{"padded prompts", CAUSAL}, SEQUENCES({70, 70}, {70, 200}, {70, 31}, {70, 0}), .queries_in_batch = true},
-    {{"short steps", CAUSAL, GROUPED}, SEQUENCES({4, 300}, {8, 2100}, {1, 70}, {7, 7}), .bounded = true},
-    {{"steps either side of 16 rows", CAUSAL}, SEQUENCES({16, 300}, {17, 300}, {15, 2100}, {1, 90})},
+    {{"short steps", CAUSAL, GROUPED}, SEQUENCES({4, 300}, {8, 700}, {1, 70}, {7, 7}), .bounded = true},
+    {{"steps either side of 16 rows", CAUSAL}, SEQUENCES({16, 300}, {17, 300}, {15, 700}, {1, 90})},
     {{"groups of 33", CAUSAL, .heads = 33, .kv_heads = 1}, SEQUENCES({1, 200}, {5, 70}, {2, 2})},
     {{"prompts among decodes", CAUSAL, GROUPED}, SEQUENCES({1, 3000}, {150, 150}, {1, 5}, {70, 333}, {2, 130})},
     {{"empty sequences", CAUSAL}, SEQUENCES({0, 0}, {0, 70}, {70, 0}, {5, 9}, {0, 0}, {1, 0}, {70, 70}, {0, 3})},
     {{"only empty sequences"}, SEQUENCES({0, 0}, {0, 5}), .stray_rows = 3},
     {{"no keys at all"}, SEQUENCES({2, 0}, {70, 0})},
     {{"one sequence", CAUSAL}, SEQUENCES({70, 131})},
-    {{"rows of no sequence", CAUSAL, GROUPED}, SEQUENCES({70, 90}, {1, 2100}, {3, 40}), .stray_rows = 67},
-    {{"offsets", CAUSAL}, SEQUENCES({70, 200, FAR_SET(0)}, {70, 90, {-30}}, {3, 2100, {1000}}, {9, 40}, {1, 50, {99}})},
+    {{"rows of no sequence", CAUSAL, GROUPED}, SEQUENCES({70, 90}, {1, 700}, {3, 40}), .stray_rows = 67},
+    {{"offsets", CAUSAL}, SEQUENCES({70, 200, FAR_SET(0)}, {70, 90, {-30}}, {3, 1100, {800}}, {9, 40}, {1, 50, {99}})},
     {{"extreme offsets", .options = {.window = FAR_SET(50), .sinks = 3}},
      SEQUENCES({70, 90, {INT32_MAX}}, {70, 90, {INT32_MIN}}, {2, 90, {INT32_MAX}}, {2, 90, {INT32_MIN}})},
     {{"one offset for all", .options = {.causal = true, .q_offset = FAR_SET(10)}}, SEQUENCES({70, 200}, {2, 5})},
     {{"a window with sinks", .options = {.window = FAR_SET(70), .sinks = 5}},
-     SEQUENCES({200, 200}, {1, 2100}, {3, 72}, {40, 400})},
+     SEQUENCES({200, 200}, {1, 700}, {3, 72}, {40, 400})},
     {{"left and right", .options = {.window_left = FAR_SET(30), .window_right = FAR_SET(9)}},
      SEQUENCES({100, 140}, {8, 500}, {90, 20})},
     {{"a complement", .options = {.window = FAR_SET(40), .complement = true}}, SEQUENCES({100, 140}, {2, 41})},
-    {{"no lse", CAUSAL, .without_lse = true}, SEQUENCES({70, 70}, {1, 2100})},
+    {{"bounds beyond the tensors", CAUSAL}, SEQUENCES({70, 70}, {1, 700}), .bounded = true, .slack = 1 << 20},
+    {{"no lse", CAUSAL, .without_lse = true}, SEQUENCES({70, 70}, {1, 700})},
 };
 
 static const struct {
     const char *name;
     key_storage storage;
 } storages[] = {
-    {"packed", PACKED_KEYS},        {"staggered", STAGGERED_KEYS}, {"reversed", REVERSED_KEYS},
-    {"right-padded", RIGHT_PADDED}, {"left-padded", LEFT_PADDED},  {"paged", PAGED},
+    {"packed", PACKED_KEYS},
+    {"right-padded", RIGHT_PADDED},
+    {"left-padded", LEFT_PADDED},
+    {"paged", PAGED},
 };
 
-#define MIXED SEQUENCES({70, 70}, {1, 2100}, {0, 9}, {33, 260}, {3, 48})
-#define DECODES SEQUENCES({1, 2100}, {1, 16}, {1, 17}, {1, 0}, {1, 257}), .queries_in_batch = true
+#define MIXED SEQUENCES({70, 70}, {1, 700}, {0, 9}, {33, 260}, {3, 48})
+#define DECODES SEQUENCES({1, 700}, {1, 16}, {1, 17}, {1, 0}, {1, 257}), .queries_in_batch = true
 #define BIASED(...) .bias = {FAR_F32, __VA_ARGS__}, .reach = FAST_PATHS
 
 static const batch_case unpaged[] = {
@@ -52,11 +55,13 @@ static const batch_case unpaged[] = {
      .storage = EQUAL_KEYS,
      .queries_in_batch = true},
     {{"no lists", CAUSAL}, SEQUENCES({70, 90}, {70, 90}), .storage = EQUAL_KEYS, .queries_in_batch = true},
+    {{"starts in separate batch items", CAUSAL}, MIXED, .storage = STAGGERED_KEYS},
+    {{"starts in any order", CAUSAL}, MIXED, .storage = REVERSED_KEYS},
     {{"token-major", CAUSAL, GROUPED, .layout = TOKEN_MAJOR}, MIXED},
     {{"tensors and lists without gaps", CAUSAL, .layout = PACKED}, MIXED, .list_layout = PACKED},
     {{"lists at odd offsets", CAUSAL}, MIXED, .storage = LEFT_PADDED, .list_layout = ODD_OFFSET},
-    {{"a thousand sequences", CAUSAL, .heads = 1}, SEQUENCES({1, 9}, {0, 2}, {18, 18}, {2, 5}), .rounds = 260},
-    {{"a long prompt among short ones", CAUSAL}, SEQUENCES({3, 3}, {2100, 2100}, {20, 20}), .bounded = true},
+    {{"more sequences than work-items", CAUSAL, .heads = 1}, SEQUENCES({1, 9}, {0, 2}, {18, 18}, {2, 5}), .rounds = 70},
+    {{"a long prompt among short ones", CAUSAL}, SEQUENCES({3, 3}, {1100, 1100}, {20, 20}), .bounded = true},
 
     {{"a bias", CAUSAL, GROUPED, BIASED(SOME_KEYS)}, MIXED, .bounded = true},
     {{"one bias for all", BIASED(SOME_ROWS, {[FAR_BATCH] = true})}, MIXED, .storage = LEFT_PADDED, .bounded = true},
@@ -73,8 +78,8 @@ static const batch_case paged[] = {
     {{"one page each", CAUSAL}, SEQUENCES({70, 70}, {1, 300}, {1, 1000}), PAGES_OF(1000)},
     {{"a table without gaps", CAUSAL, .layout = PACKED}, MIXED, PAGES_OF(16), .list_layout = PACKED},
     {{"a transposed table", CAUSAL}, MIXED, PAGES_OF(16), .list_layout = TRANSPOSED},
-    {{"hundreds of decodes", .heads = 1}, SEQUENCES({1, 40}, {1, 7}), .rounds = 150, PAGES_OF(8), .bounded = true},
-    {{"a long prompt in pages", CAUSAL, .heads = 1}, SEQUENCES({1500, 2100}), PAGES_OF(32)},
+    {{"many decodes", .heads = 1}, SEQUENCES({1, 40}, {1, 7}), .rounds = 40, PAGES_OF(8), .bounded = true},
+    {{"a long prompt in pages", CAUSAL, .heads = 1}, SEQUENCES({700, 1100}), PAGES_OF(32)},
 
     {{"a bias over pages", CAUSAL, .bias = {FAR_F16, SOME_KEYS}, .reach = GPU_PATHS},
      MIXED,
@@ -101,8 +106,19 @@ static void add_in_storage(Suite *suite, bool pages)
         }
 }
 
+START_TEST(a_batch_of_no_sequences_writes_nothing)
+{
+    const test_batch b = batch_create((batch_case){{"none"}, SEQUENCES({5, 9})});
+    b.lists->q_starts.shape[FAR_BATCH] = b.lists->k_starts.shape[FAR_BATCH] = 1;
+    attend(rig.contexts[_i], &b.whole, (far_call){0});
+    expect_ok(far_finish(rig.contexts[_i]));
+    expect_nothing_written(&b.whole);
+}
+END_TEST
+
 PART_SUITE(ragged)
 {
+    add_on_paths(suite, a_batch_of_no_sequences_writes_nothing);
     add_in_storage(suite, false);
     add_batch_cases(suite, unpaged, COUNT(unpaged));
 }

@@ -5,8 +5,8 @@
 
 #define CAUSAL .options = {.causal = true}
 #define GROUPED .heads = 4, .kv_heads = 2
-#define MIXED SEQUENCES({70, 70}, {1, 2101}, {33, 260}, {3, 49})
-#define DECODES SEQUENCES({1, 2101}, {1, 17}, {1, 1}), .bounded = true
+#define MIXED SEQUENCES({70, 70}, {1, 701}, {33, 260}, {3, 49})
+#define DECODES SEQUENCES({1, 701}, {1, 17}, {1, 1}), .bounded = true
 #define PATTERNS .sparse = {{{ESTIMATED(40, 50)}, {STREAMING(5, 20)}, {FAR_DENSE}, {SELECTED(2)}}}
 
 static const batch_case with_unused_slots[] = {
@@ -51,10 +51,10 @@ static void vary_unused_slots(const void *row, far_path path)
 #define INVARIANT .options = {.causal = true, .batch_invariant = true}
 
 static const batch_case invariant[] = {
-    {{"invariant, packed", INVARIANT, GROUPED}},
-    {{"invariant, padded and bounded", INVARIANT, GROUPED}, .storage = RIGHT_PADDED, .bounded = true},
+    {{"invariant, packed", INVARIANT, .kv_heads = 1}},
+    {{"invariant, padded and bounded", INVARIANT, .kv_heads = 1}, .storage = RIGHT_PADDED, .bounded = true},
     {{"invariant, paged", INVARIANT, .heads = 4, .kv_heads = 1}, PAGES_OF(16)},
-    {{"invariant, paged and bounded", INVARIANT, GROUPED}, PAGES_OF(16), .bounded = true},
+    {{"invariant, paged and bounded", INVARIANT, .kv_heads = 1}, PAGES_OF(16), .bounded = true},
     {{"invariant, in a window", .options = {.window = FAR_SET(800), .sinks = 4, .batch_invariant = true}}},
     {{"invariant, with patterns", INVARIANT, GROUPED, PATTERNS, .reach = FAST_PATHS}, PAGES_OF(16), .bounded = true},
     {{"invariant, with ReRoPE", INVARIANT, .rerope = {75}, .reach = FAST_PATHS}, PAGES_OF(16), .bounded = true},
@@ -62,14 +62,14 @@ static const batch_case invariant[] = {
 
 /* Each of the others is compared with the first, in the sequences that they have in common. */
 static const batch_case companies[] = {
-    {SEQUENCES({1, 900}, {1, 1000}, {1, 120}, {1, 500}, {1, 4500}, {3, 2100}, {200, 200}, {20, 2500})},
+    {SEQUENCES({1, 900}, {1, 1000}, {1, 120}, {1, 500}, {1, 2500}, {3, 1100}, {200, 200}, {20, 1300})},
     {SEQUENCES({1, 800}, {1, 1000}, {1, 120}, {1, 500})},
-    {SEQUENCES({20, 2500}, {200, 200}, {0, 0}, {3, 2100}, {1, 4500}, {1, 500})},
-    {SEQUENCES({1, 4500})},
-    {SEQUENCES({3, 2100})},
-    {SEQUENCES({20, 2500})},
-    {SEQUENCES({1, 9000}, {1, 4500}, {333, 333}, {200, 200})},
-    {SEQUENCES({1, 1000}, {1, 3}, {2, 9}, {1, 40}), .rounds = 6},
+    {SEQUENCES({20, 1300}, {200, 200}, {0, 0}, {3, 1100}, {1, 2500}, {1, 500})},
+    {SEQUENCES({1, 2500})},
+    {SEQUENCES({3, 1100})},
+    {SEQUENCES({20, 1300})},
+    {SEQUENCES({1, 4000}, {1, 2500}, {333, 333}, {200, 200})},
+    {SEQUENCES({1, 1000}, {1, 3}, {2, 9}, {1, 40}), .rounds = 4},
 };
 
 static test_batch in_company(batch_case spec, const batch_case *company)

@@ -59,7 +59,7 @@ static test_problem create_sequence(const test_batch *b, int index)
         own.sparse = (sparse_case){0};
 
     test_problem made = problem_create(own);
-    made.effort = 0.25 / b->count;
+    made.effort = 0.15 / b->count;
     return made;
 }
 
@@ -222,6 +222,7 @@ static far_tensor join_choices(const test_batch *b, test_array *member, const li
             array_copy_tokens(member, (token_place){s}, own, (token_place){0}, own->tensor.shape[FAR_TOKENS]);
     }
     array_send(member);
+    array_read(member);
     return member->tensor;
 }
 
@@ -234,6 +235,10 @@ static const far_sparse *join_sparse(test_batch *b)
     sparse.lines.columns = join_choices(b, &w->columns, &spec->columns, 1);
     sparse.lines.offsets = join_choices(b, &w->offsets, &spec->offsets, 1);
     sparse.block_list = join_choices(b, &w->blocks, &spec->blocks, parts_of(longest(b).queries, block));
+    if (spec->as_mask) {
+        sparse.block_mask = mask_of(&w->blocks, parts_of(longest(b).keys, block), spec->blocks.layout).tensor;
+        sparse.block_list = (far_tensor){0};
+    }
     sparse.after_prefix = b->spec.after_prefix;
     sparse.prompts = b->spec.prompts;
     return test_copy(&sparse, sizeof sparse);
@@ -339,8 +344,8 @@ test_batch batch_create(batch_case spec)
         .q_offsets = sent(&b.q_offsets),
         .page_table = sent(&b.page_table),
         .vllm_layout = spec.base.k.layout == VLLM_KEYS,
-        .max_queries = spec.bounded ? longest(&b).queries : 0,
-        .max_keys = spec.bounded ? longest(&b).keys : 0,
+        .max_queries = spec.bounded ? longest(&b).queries + spec.slack : 0,
+        .max_keys = spec.bounded ? longest(&b).keys + spec.slack : 0,
     };
     b.whole.call.sequences = b.lists = test_copy(&lists, sizeof lists);
     join_tensors(&b, q_extent, k_extent);

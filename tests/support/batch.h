@@ -44,6 +44,7 @@ typedef struct batch_case {
     bool queries_in_batch; /* no q_starts: all have the same number */
     int64_t stray_rows;    /* of no sequence, before the first and after the last */
     bool bounded;          /* gives max_queries and max_keys */
+    int64_t slack;         /* by which those exceed the longest sequence */
     array_layout list_layout;
 
     bool after_prefix;

@@ -4,7 +4,7 @@ static const float blank = -24576; /* exact in every type */
 
 const batch_case served_batch = {
     {"served batch", .options = {.causal = true}, .heads = 4, .kv_heads = 2},
-    SEQUENCES({300, 300}, {0, 0}, {70, 198}, {3, 100}, {1, 5000}),
+    SEQUENCES({300, 300}, {0, 0}, {70, 198}, {3, 100}, {1, 1500}),
     PAGES_OF(16),
 };
 

@@ -32,7 +32,8 @@ END_TEST
 
 static bool reaches(case_reach reach, far_path path)
 {
-    return reach == EVERY_PATH || rig.info.type != CL_DEVICE_TYPE_CPU || (reach == FAST_PATHS && path == FAR_PATH_CPU);
+    const bool compiles_freely = settings.thorough || rig.info.type != CL_DEVICE_TYPE_CPU;
+    return compiles_freely || reach == EVERY_PATH || (reach == FAST_PATHS && path == FAR_PATH_CPU);
 }
 
 static void add_trials(Suite *suite, case_reach reach, const char *name, trial automatic, bool runs_automatic)

@@ -13,6 +13,7 @@ typedef struct test_settings {
     cl_device_type device_type;
     bool wants_path[FAR_PATH_COUNT];
     bool names_paths; /* if so, the device must have every path that is wanted */
+    bool thorough;    /* ignores the reach of cases */
     uint64_t seed;
 } test_settings;
 
