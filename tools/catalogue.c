@@ -61,6 +61,9 @@ const workload catalogue[] = {
     {"write-16k",        {1,   32,   8,  1,       16384,  128}, FAR_F16,  .method = PAGE_WRITE, .format.page_size = 16},
     {"cache-step-4k",    {1,   32,   8,  1,       5000,   128}, FAR_F16,  {.sinks = 128, .window = FAR_SET(3968)}, CACHE_STEP},
     {"cache-prefill-16k", {1,  32,   8,  16384,   16384,  128}, FAR_F16,  {.sinks = 128, .window = FAR_SET(3968)}, CACHE_STEP},
+    {"grown-step-128k",  {1,   32,   8,  1,       131072, 128}, FAR_F16,  .method = KV_CACHE_STEP},
+    {"host-step-128k",   {1,   32,   8,  1,       131072, 128}, FAR_F16,  .method = KV_CACHE_STEP, .kv_cache.device_budget = 32 << 20},
+    {"snap-prefill-16k", {1,   32,   8,  16384,   16384,  128}, FAR_F16,  {.causal = true}, KV_CACHE_STEP, .kv_cache.snap.keep = 2048},
     {"cpu-f32",          {1,   8,    8,  4096,    4096,   128}, FAR_F32,  {.causal = true}},
     {"cpu-f16",          {1,   8,    8,  4096,    4096,   128}, FAR_F16,  {.causal = true}},
     {"cpu-bf16",         {1,   8,    8,  4096,    4096,   128}, FAR_BF16, {.causal = true}},
@@ -85,6 +88,13 @@ const workload *catalogue_find(const char *name)
     return NULL;
 }
 
+static const char *cache_name(const cache_recipe *recipe)
+{
+    if (recipe->snap.keep)
+        return "SnapKV";
+    return recipe->device_budget ? "host-resident" : "growing";
+}
+
 static void print_pattern(const workload *entry)
 {
     const line_recipe *lines = &entry->lines;
@@ -105,6 +115,8 @@ static void print_pattern(const workload *entry)
         printf(", key scores");
     if (entry->method == CACHE_STEP)
         printf(", in a streaming cache");
+    if (entry->method == KV_CACHE_STEP)
+        printf(", in a %s cache", cache_name(&entry->kv_cache));
     if (entry->path != FAR_PATH_AUTO)
         printf(", on the %s path", far_path_name(entry->path));
 }

@@ -55,7 +55,7 @@ static void describe_results(job *self, bool with_lse)
 job job_describe(const job_recipe *recipe, const far_attention *attention)
 {
     const int64_t *q = attention->q.shape;
-    job self = {recipe->method, *attention};
+    job self = {recipe->method, *attention, .kv_cache_options = recipe->kv_cache};
     self.sequences = (batch){q[FAR_BATCH], q[FAR_TOKENS], attention->k.shape[FAR_TOKENS], recipe->lengths};
     batch_pack(&self.sequences, &self.attention);
     self.lists = batch_describe_lists(&self.sequences, recipe->format.page_size > 0);
@@ -78,6 +78,9 @@ job_size job_measure_size(job described)
         size.bytes += bytes;
         size.largest_buffer = fmax(size.largest_buffer, bytes);
     }
+    const uint64_t budget = described.kv_cache_options.device_budget;
+    if (described.method == KV_CACHE_STEP)
+        size.bytes += budget ? (double)budget : pair_bytes(&described.kv.given);
     return size;
 }
 
@@ -88,6 +91,17 @@ static outcome create_cache(job *self, far_context *context)
     const far_stream_options options = {a->k.type,  q[FAR_BATCH], q[FAR_HEADS], v[FAR_HEADS],
                                         q[FAR_DIM], v[FAR_DIM],   a->sinks,     a->window.value};
     return from_library(far_stream_cache_create(context, &options, &self->cache));
+}
+
+static outcome create_kv_cache(job *self, far_context *context)
+{
+    const far_attention *a = &self->attention;
+    const int64_t *q = a->q.shape, *v = a->v.shape;
+    far_kv_cache_options options = {a->k.type, q[FAR_BATCH], q[FAR_HEADS], v[FAR_HEADS], q[FAR_DIM], v[FAR_DIM]};
+    options.device_budget = self->kv_cache_options.device_budget;
+    options.snap = self->kv_cache_options.snap;
+    options.reserve = options.snap.keep ? options.snap.keep : v[FAR_TOKENS];
+    return from_library(far_kv_cache_create(context, &options, &self->kv_cache));
 }
 
 outcome job_allocate(job *self, const runner *on)
@@ -103,6 +117,8 @@ outcome job_allocate(job *self, const runner *on)
     const kv_pair plain = storage_plain(&self->kv);
     self->attention.k = plain.k;
     self->attention.v = plain.v;
+    if (self->method == KV_CACHE_STEP)
+        return create_kv_cache(self, on->context);
     return self->method == CACHE_STEP ? create_cache(self, on->context) : DONE;
 }
 
@@ -112,6 +128,7 @@ void job_free(job *self)
     for (int i = 0; i < JOB_TENSORS; i++)
         far_tensor_free(tensors.items[i]);
     far_stream_cache_destroy(&self->cache);
+    far_kv_cache_destroy(&self->kv_cache);
 }
 
 outcome job_store(const job *self, const runner *on)
@@ -129,8 +146,19 @@ static far_stream_step storing_step(const far_attention *a, int64_t first, int64
                              .v = far_tensor_slice(a->v, FAR_TOKENS, first, count)};
 }
 
+static outcome rewind_kv_cache(job *self)
+{
+    const int64_t earlier = earlier_keys(&self->attention);
+    if (far_kv_cache_describe(self->kv_cache).position >= earlier)
+        return from_library(far_kv_cache_truncate(self->kv_cache, earlier));
+    const far_stream_step history = storing_step(&self->attention, 0, earlier);
+    return from_library(far_kv_cache_step(self->kv_cache, &(far_attention){.k = history.k, .v = history.v}, NULL));
+}
+
 outcome job_rewind(job *self)
 {
+    if (self->kv_cache)
+        return rewind_kv_cache(self);
     if (!self->cache)
         return DONE;
     const far_stream_step history = storing_step(&self->attention, 0, earlier_keys(&self->attention));
@@ -145,6 +173,15 @@ static outcome enqueue_cache_step(job *self)
     step.q = a->q;
     step.out = a->out;
     return from_library(far_stream_cache_step(self->cache, &step, &(far_call){.report = &self->report}));
+}
+
+static outcome enqueue_kv_cache_step(job *self)
+{
+    far_attention step = self->attention;
+    const far_stream_step fresh = storing_step(&step, earlier_keys(&step), step.q.shape[FAR_TOKENS]);
+    step.k = fresh.k;
+    step.v = fresh.v;
+    return from_library(far_kv_cache_step(self->kv_cache, &step, &(far_call){.report = &self->report}));
 }
 
 static outcome enqueue_stage(job *self, far_context *context, far_state *state, const far_attention *stage)
@@ -215,6 +252,8 @@ outcome job_enqueue(job *self, runner *on)
     switch (self->method) {
     case CACHE_STEP:
         return enqueue_cache_step(self);
+    case KV_CACHE_STEP:
+        return enqueue_kv_cache_step(self);
     case ROTATION:
         return enqueue_rotation(self, on->context);
     case BUFFER_COPY:

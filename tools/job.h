@@ -4,6 +4,7 @@
 
 #include "storage.h"
 
+#include <farattn/kv_cache.h>
 #include <farattn/rope.h>
 #include <farattn/sparse.h>
 #include <farattn/stages.h>
@@ -14,11 +15,18 @@ typedef enum job_method {
     WITH_SCORES,   /* one stage of a window, then its key scores */
     MERGED_STAGES, /* causal attention as a window and its complement, in two states that are merged */
     CACHE_STEP,    /* one step of a streaming cache that has stored the keys before the queries */
+    KV_CACHE_STEP, /* likewise of a managed cache */
     ROTATION,      /* far_rotate() from Q to the output; there are no keys */
     BUFFER_COPY,   /* OpenCL's own copy from Q to the output, which is the yardstick of a rotation */
     PAGE_WRITE,    /* far_write_kv() of all the keys into their pages */
     BUFFER_READ,   /* a kernel that only reads the given K and V, which is the yardstick of a decode */
 } job_method;
+
+/* What kind of managed cache, as in far_kv_cache_options. */
+typedef struct cache_recipe {
+    uint64_t device_budget;
+    far_snap_options snap;
+} cache_recipe;
 
 /* Tensors are described first, by type and shape, so that a job can be sized before it is allocated. */
 typedef struct job {
@@ -31,6 +39,8 @@ typedef struct job {
     far_state states[2];
     far_tensor scores;
     far_stream_cache *cache;
+    cache_recipe kv_cache_options;
+    far_kv_cache *kv_cache;
     far_report report; /* of the attention call */
 } job;
 
@@ -43,6 +53,7 @@ typedef struct job_recipe {
     kv_format format;
     batch_lengths lengths;
     bool with_lse;
+    cache_recipe kv_cache;
 } job_recipe;
 
 /* Describes the output, of Q's type, and whatever else the recipe needs beside the attention's Q, K and V, whose shapes

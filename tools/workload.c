@@ -18,7 +18,7 @@ far_attention workload_attention(const workload *self)
 job workload_describe(const workload *self)
 {
     const far_attention a = workload_attention(self);
-    job_recipe recipe = {self->method, self->format, self->lengths};
+    job_recipe recipe = {self->method, self->format, self->lengths, .kv_cache = self->kv_cache};
     recipe.lengths.seed = self->seed;
     job described = job_describe(&recipe, &a);
     if (self->lines.columns)

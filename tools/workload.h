@@ -21,6 +21,7 @@ typedef struct workload {
     line_recipe lines;            /* optional: given lines, drawn at random */
     const sparse_settings *files; /* optional: the user's lines or blocks */
     kv_format format;
+    cache_recipe kv_cache;
     batch_lengths lengths; /* its seed is the workload's */
     cl_uint seed;
     bool structured;   /* Q and K come from fill_structured(), and are otherwise unit normal like V */
