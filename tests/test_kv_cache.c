@@ -134,9 +134,7 @@ static void run_call(const void *row, far_path path)
     conversation_open(&self, rig.contexts[path]);
     store_only(&self, c->stored);
 
-    far_attention step = self.problem.call;
-    step.k = far_tensor_slice(step.k, FAR_TOKENS, c->stored, c->call.keys - c->stored);
-    step.v = far_tensor_slice(step.v, FAR_TOKENS, c->stored, c->call.keys - c->stored);
+    const far_attention step = closing_step(&self);
     const bool has_whole_heads = c->kind != SPANNING && c->kind != ON_HOST_IN_PIECES;
     if ((step.sparse || step.batch_invariant) && c->stored && !has_whole_heads) {
         expect_refusal(far_kv_cache_step(self.cache, &step, NULL), FAR_UNSUPPORTED,

@@ -89,19 +89,29 @@ START_TEST(reserved_room_is_all_that_is_taken)
 }
 END_TEST
 
-/* The scratch is the caller's, so that all else that is allocated is the cache's. */
+/* Feeds the conversation to a new cache twice. The first time the context makes its kernels and scratch, so that all
+ * that the shim then counts is the cache's. */
+static void watch(conversation *self, void (*feed_all)(const conversation *))
+{
+    for (int round = 0; round < 2; round++) {
+        shim_reset();
+        conversation_open(self, CONTEXT);
+        feed_all(self);
+    }
+}
+
+static void feed_long_and_short_steps(const conversation *self)
+{
+    const int64_t counts[] = {200, 1, 248, 1};
+    for (int i = 0; i < COUNT(counts); i++)
+        feed(self, counts[i], (far_call){0});
+}
+
 START_TEST(memory_keeps_to_its_limits)
 {
     const test_case inputs = {"limits", 450, 450, {.causal = true}, .heads = 6, .kv_heads = 3};
     conversation self = conversation_describe(inputs, cache_kinds[_i], (far_kv_cache_options){0});
-    const far_call call = {.scratch = buffer_create(rig.opencl, 0, 1 << 22)};
-    attend(CONTEXT, &self.problem, (far_call){.prepare = true});
-
-    shim_reset();
-    conversation_open(&self, CONTEXT);
-    const int64_t counts[] = {200, 1, 248, 1};
-    for (int i = 0; i < COUNT(counts); i++)
-        feed(&self, counts[i], call);
+    watch(&self, feed_long_and_short_steps);
     const shim_memory taken = shim_allocated();
     const far_kv_cache_info info = far_kv_cache_describe(self.cache);
     if (self.options.max_buffer_bytes)
@@ -115,21 +125,20 @@ START_TEST(memory_keeps_to_its_limits)
 }
 END_TEST
 
+static void store_and_decode(const conversation *self)
+{
+    store_only(self, self->problem.spec.keys - self->problem.spec.queries);
+    const far_attention step = closing_step(self);
+    expect_ok(far_kv_cache_step(self->cache, &step, NULL));
+}
+
 START_TEST(a_context_of_many_budgets_is_served)
 {
     enum { TOKENS = 40000, QUERIES = 2, BUDGET = 1 << 20, TOKEN_BYTES = 2 * 2 * 64 * 2 };
     const test_case inputs = {"many budgets", QUERIES, TOKENS, {.causal = true}, .heads = 8, .kv_heads = 2};
     conversation self = conversation_describe(inputs, cache_kinds[GROWING], (far_kv_cache_options){0});
     self.options.device_budget = BUDGET;
-    attend(CONTEXT, &self.problem, (far_call){.prepare = true});
-
-    shim_reset();
-    conversation_open(&self, CONTEXT);
-    store_only(&self, TOKENS - QUERIES);
-    far_attention step = self.problem.call;
-    step.k = far_tensor_slice(step.k, FAR_TOKENS, TOKENS - QUERIES, QUERIES);
-    step.v = far_tensor_slice(step.v, FAR_TOKENS, TOKENS - QUERIES, QUERIES);
-    expect_ok(far_kv_cache_step(self.cache, &step, NULL));
+    watch(&self, store_and_decode);
     ck_assert_uint_le(shim_allocated().device_bytes, BUDGET);
     ck_assert_uint_ge(far_kv_cache_describe(self.cache).host_bytes, (uint64_t)TOKENS * TOKEN_BYTES);
     judge(CONTEXT, &self.problem, inputs.name);
@@ -193,8 +202,7 @@ START_TEST(the_next_head_arrives_while_this_one_is_busy)
     conversation self = conversation_describe(prefill, cache_kinds[ON_HOST], (far_kv_cache_options){0});
     conversation_open(&self, context);
     store_only(&self, prefill.keys);
-    far_attention step = self.problem.call;
-    step.k = step.v = far_tensor_slice(step.k, FAR_TOKENS, 0, 0);
+    const far_attention step = closing_step(&self);
 
     cl_event done = NULL, copied = NULL;
     *busy = (stall){busy->queue, user_event(), true};

@@ -82,6 +82,15 @@ far_attention heads_of(const conversation *self, far_attention step, int64_t fir
     return slice_step(step, FAR_HEADS, first_kv_head, count, self->options.heads / self->options.kv_heads);
 }
 
+far_attention closing_step(const conversation *self)
+{
+    far_attention step = self->problem.call;
+    const int64_t first = position_of(self), count = self->problem.spec.keys - first;
+    step.k = far_tensor_slice(step.k, FAR_TOKENS, first, count);
+    step.v = far_tensor_slice(step.v, FAR_TOKENS, first, count);
+    return step;
+}
+
 far_status try_next(const conversation *self, int64_t count, const far_call *call)
 {
     const far_attention step = step_of(self, position_of(self), count);

@@ -50,6 +50,9 @@ int64_t position_of(const conversation *self);
 far_attention step_of(const conversation *self, int64_t first, int64_t count);
 far_attention heads_of(const conversation *self, far_attention step, int64_t first_kv_head, int64_t count);
 
+/* The problem's whole call, as a step that brings the keys which are not stored yet. */
+far_attention closing_step(const conversation *self);
+
 /* The next tokens as one step. Feeding must succeed, and keeps to `part_heads`. */
 far_status try_next(const conversation *self, int64_t count, const far_call *call);
 far_report feed(const conversation *self, int64_t count, far_call call);
