@@ -103,7 +103,9 @@ static far_tiles fill(const far_variant *variant, shape s, int deep, int room)
 
     const int stage_bytes = tiles.keys * (tiles.stage_pitches[0] + tiles.stage_pitches[1]);
     tiles.stages = stage_bytes ? (int)far_clamp((room - fixed) / stage_bytes, 1, s.stages) : 1;
-    tiles.per_unit = (int)far_clamp(local_bytes(variant->sm) / (fixed + tiles.stages * stage_bytes), 1, s.per_unit);
+    const int results = variant->for_steps * s.across * WARP_ROWS * (padded_width(variant->v, deep) + 10) * (int)sizeof(float);
+    const int64_t bytes = fixed + far_max(tiles.stages * stage_bytes, results - tiles.keys * tiles.spare_pitch);
+    tiles.per_unit = (int)far_clamp(local_bytes(variant->sm) / bytes, 1, s.per_unit);
     return tiles;
 }
 

@@ -11,11 +11,17 @@ typedef struct __attribute__((aligned(16))) {
     uchar bytes[STAGES * STAGE_BYTES + WARP_KEYS * SPARE_PITCH];
 } team_memory;
 
+/* Eight floats of padding spread a warp's rows over the banks. */
+typedef struct __attribute__((aligned(16))) {
+    float o[BLOCK_ROWS][DEEP * WARP_COLUMNS + 8];
+    float m[BLOCK_ROWS], l[BLOCK_ROWS];
+} team_result;
+
 typedef struct group_memory {
     union {
         team_memory teams[ACROSS];
-#if ACROSS > 1
-        float4 results[ACROSS - 1][DEEP][OWN_COLUMNS / 2 + 1][32]; /* m and l, and o, for the first team */
+#if FOR_STEPS
+        team_result results[ACROSS];
 #endif
     } of;
 #if DEEP > 1
@@ -53,18 +59,26 @@ INLINE operand operand_of(const tile *t, const job *j, bool is_v)
 }
 
 /* Eight lanes copy a row, so that they cover a whole line of the cache. */
+#ifndef COPY_LANES
 #define COPY_LANES 8
+#endif
 #define COPY_PASSES DIVIDE_UP(WARP_KEYS *COPY_LANES, TEAM_THREADS)
 
-INLINE int copied_row(int pass) { return (pass * TEAM_THREADS + team_thread()) / COPY_LANES; }
+#define PASS_ROWS (TEAM_THREADS / COPY_LANES)
 
-INLINE void start_row(const job *j, const operand *o, const block *b, const segment *s, int row, spot at)
+INLINE int copied_row(int pass) { return pass * PASS_ROWS + team_thread() / COPY_LANES; }
+
+INLINE void start_row(const job *j, const operand *o, const block *b, const segment *s, int pass, const spot *spots)
 {
+    const int row = copied_row(pass);
+    const spot at = spots[PAGED ? pass : 0];
     const far_format format = o->kv->format;
     const int unit = far_row_alignment(format.type, format.width), bytes = far_row_bytes(format.type, format.width);
     const int padded = far_row_bytes(format.type, o->columns), own = team_thread() % COPY_LANES;
     long stride = format.layout == FAR_PIECES ? key_source(j, o->kv, s).dim_stride : unit;
     global const uchar *from = key_row(j, o->kv, b, s, at);
+    if (!PAGED)
+        from += pass * PASS_ROWS * key_source(j, o->kv, s).token_stride;
     bool read = warp_first_key() + row < s->count;
     if (PAGED && at.item == BAD_PAGE) {
         from = j->workspace + FAR_NAN_ROW;
@@ -80,27 +94,65 @@ INLINE void start_row(const job *j, const operand *o, const block *b, const segm
     }
 }
 
-/* Into the tile's current stage. All pages are looked up before any is needed. */
-INLINE void start_segment(const tile *t, const job *j, const block *b, const segment *s)
+/* All pages are looked up before any is needed. Only that look-up must keep below the count. */
+INLINE void start_rows(const job *j, const operand *k, const operand *v, const block *b, const segment *s)
 {
-    const operand k = operand_of(t, j, false), v = operand_of(t, j, true);
     spot keys[COPY_PASSES], values[COPY_PASSES];
     bool has_bad_page = false;
     FOR_UNROLLED (pass, COPY_PASSES) {
-        const int slot = min(warp_first_key() + copied_row(pass), s->count - 1);
-        keys[pass] = locate_slot(j, k.kv, b, s, slot);
-        values[pass] = OTHER_K == OTHER_V ? keys[pass] : locate_slot(j, v.kv, b, s, slot);
+        const int slot = min(warp_first_key() + copied_row(pass), PAGED ? s->count - 1 : INT_MAX);
+        keys[pass] = locate_slot(j, k->kv, b, s, slot);
+        values[pass] = OTHER_K == OTHER_V ? keys[pass] : locate_slot(j, v->kv, b, s, slot);
         has_bad_page |= PAGED && values[pass].item == BAD_PAGE;
     }
     FOR_UNROLLED (pass, COPY_PASSES)
         if (WARP_KEYS * COPY_LANES % TEAM_THREADS == 0 || copied_row(pass) < WARP_KEYS) {
-            if (k.stage_pitch)
-                start_row(j, &k, b, s, copied_row(pass), keys[pass]);
-            if (v.stage_pitch)
-                start_row(j, &v, b, s, copied_row(pass), values[pass]);
+            if (k->stage_pitch)
+                start_row(j, k, b, s, pass, keys);
+            if (v->stage_pitch)
+                start_row(j, v, b, s, pass, values);
         }
     if (has_bad_page)
         report_fault(j, FAR_BAD_PAGE);
+}
+
+/* Whether the team's rows lie in memory just as they will in the stage. Rows of blocks are rarely a multiple of 16
+ * bytes, but can then be copied in such pieces all the same. */
+INLINE bool is_one_run(const job *j, const operand *o, const block *b, const segment *s, spot first)
+{
+    const far_format format = o->kv->format;
+    if (!o->stage_pitch)
+        return true;
+    return far_is_blocked(format.type) && o->stage_pitch == far_row_bytes(format.type, format.width) &&
+           o->kv->token_stride == o->stage_pitch && (ulong)key_row(j, o->kv, b, s, first) % FAR_PIECE_BYTES == 0;
+}
+
+INLINE void start_run(const job *j, const operand *o, const block *b, const segment *s, spot first)
+{
+    const int bytes = WARP_KEYS * o->stage_pitch;
+    global const uchar *from = key_row(j, o->kv, b, s, first) + team_thread() * FAR_PIECE_BYTES;
+    const uint to = local_address(o->stage) + team_thread() * FAR_PIECE_BYTES;
+    FOR_UNROLLED (pass, DIVIDE_UP(bytes, TEAM_THREADS * FAR_PIECE_BYTES)) {
+        const int done = pass * TEAM_THREADS * FAR_PIECE_BYTES;
+        if (done + (int)team_thread() * FAR_PIECE_BYTES < bytes)
+            start_copy(to + done, from + done, FAR_PIECE_BYTES, true);
+    }
+}
+
+/* Into the tile's current stage. */
+INLINE void start_segment(const tile *t, const job *j, const block *b, const segment *s)
+{
+    const operand k = operand_of(t, j, false), v = operand_of(t, j, true);
+    if (far_is_blocked(j->k.format.type) && !OTHER_K && warp_first_key() + WARP_KEYS <= s->count) {
+        const spot first = locate_slot(j, k.kv, b, s, warp_first_key());
+        const bool in_one_page = !PAGED || (first.item != BAD_PAGE && first.token + WARP_KEYS <= j->paging.page_size);
+        if (in_one_page && is_one_run(j, &k, b, s, first) && is_one_run(j, &v, b, s, first)) {
+            start_run(j, &k, b, s, first);
+            start_run(j, &v, b, s, first);
+            return;
+        }
+    }
+    start_rows(j, &k, &v, b, s);
 }
 
 /* Neighbouring threads take neighbouring rows, which spreads them over the banks. */

@@ -1,29 +1,42 @@
 /* The end of a block on the mma path. */
 #if LOOP_ATTEND
 
-/* The first team takes over the others' softmaxes. Every team has its rows in the same lanes. */
-INLINE void join_teams(tile *t, softmax *sm)
+#if FOR_STEPS
+INLINE void publish_result(const tile *t, const softmax *sm)
 {
-#if ACROSS > 1
-    enum { SUMMARY = OWN_COLUMNS / 2 };
+    local team_result *own = &t->path.memory->of.results[team()];
     sync_block(); /* the results take the place of the tiles */
-    if (team() > 0) {
-        local float4(*own)[32] = t->path.memory->of.results[team() - 1][warp_deep()];
-        own[SUMMARY][lane_id()] = (float4)(sm->m[0], sm->m[1], sm->l[0], sm->l[1]);
+    FOR_ROWS (r) {
+        own->m[own_row(r)] = sm->m[r];
+        own->l[own_row(r)] = sm->l[r];
+        local float2 *pairs = (local float2 *)&own->o[own_row(r)][warp_first_column()] + lane_id() % 4;
         FOR_UNROLLED (i, OWN_COLUMNS / 2)
-            own[i][lane_id()] = quad_of(&t->o[2 * i]);
+            pairs[4 * i] = (float2)(t->o[2 * i][r], t->o[2 * i + 1][r]);
     }
     sync_block();
-    for (int n = 0; n < ACROSS - 1 && team() == 0; n++) {
-        local const float4(*other)[32] = t->path.memory->of.results[n][warp_deep()];
-        const float4 summary = other[SUMMARY][lane_id()];
-        const float2 first = join_maxima(&sm->m[0], &sm->l[0], summary.x, summary.z);
-        const float2 second = join_maxima(&sm->m[1], &sm->l[1], summary.y, summary.w);
-        const float4 factors = (float4)(first.x, second.x, first.y, second.y);
-        FOR_UNROLLED (i, OWN_COLUMNS / 2)
-            set_quad(&t->o[2 * i], quad_of(&t->o[2 * i]) * factors.xyxy + other[i][lane_id()] * factors.zwzw);
+}
+
+/* A whole warp joins the teams' softmaxes of a row. Code that runs once is fetched from afar, so it is kept short. */
+INLINE void store_joined_row(local const team_result *results, const job *j, const block *b, int row)
+{
+    float m = NO_MAXIMUM, l = 0.0f, factors[ACROSS];
+    FOR_UNROLLED (n, ACROSS)
+        m = larger(m, results[n].m[row]);
+    FOR_UNROLLED (n, ACROSS) {
+        factors[n] = fast_exp2(results[n].m[row] - m);
+        l += results[n].l[row] * factors[n];
     }
-#endif
+    const row_end end = block_row_close(j, b, place_of(j, b, row), m, l);
+#pragma unroll 1
+    for (int column = lane_id() * CHUNK; column < V_DIM; column += ROW_THREADS * CHUNK) {
+        float4 o = 0.0f;
+        FOR_UNROLLED (n, ACROSS)
+            o += *(local const float4 *)&results[n].o[row][column] * factors[n];
+        row_store(j, &end, column, o, false);
+    }
+    sync_warp();
+    if (lane_id() == 0)
+        row_store_summary(j, &end);
 }
 
 /* Whichever work-group stores a step's last part merges them all, in their own order. That saves a launch. */
@@ -49,18 +62,29 @@ INLINE void merge_if_last(tile *t, const job *j, const block *b)
 
 INLINE void tile_store(tile *t, softmax *sm, const job *j, const block *b)
 {
-    join_teams(t, sm);
-    if (team() == 0) {
-        row_end ends[OWN_ROWS];
-        close_rows(sm, j, b, ends);
-        store_rows(t, j, b, ends, false);
-        sync_team();
-        if (warp_deep() == 0)
-            store_summaries(j, b, ends);
-    }
-    if (FOR_STEPS && b->part != WHOLE)
+    publish_result(t, sm);
+#pragma unroll 1
+    for (int row = thread_id() / ROW_THREADS; row < b->tokens * j->grid.pack; row += THREADS / ROW_THREADS)
+        store_joined_row(t->path.memory->of.results, j, b, row);
+#ifndef NOMERGE
+    if (b->part != WHOLE)
         merge_if_last(t, j, b);
+#endif
     if (PLANNED)
         sync_block(); /* another item's tiles may follow */
 }
+#else
+INLINE void tile_store(tile *t, softmax *sm, const job *j, const block *b)
+{
+    row_end ends[OWN_ROWS];
+    close_rows(sm, j, b, ends);
+    if (is_plain_result(j) && b->part == WHOLE)
+        store_rows(t, j, b, ends, true);
+    else
+        store_rows(t, j, b, ends, false);
+    sync_team();
+    if (warp_deep() == 0)
+        store_summaries(j, b, ends);
+}
+#endif
 #endif
