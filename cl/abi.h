@@ -27,8 +27,10 @@ enum {
     FAR_SLOT_WORKSPACE = FAR_VIEW_COUNT,
     FAR_SLOT_TABLE,
     FAR_SLOT_SCRATCH,
-    FAR_SLOT_PLAN, /* scratch for the plan and the parts */
+    FAR_SLOT_PLAN, /* scratch for the plan, the parts and the masks */
     FAR_SLOT_PAGE_TABLE,
+    FAR_SLOT_SLOPES,
+    FAR_SLOT_SINK_LOGITS,
     FAR_SLOT_COUNT,
 
     /* The merge kernel has no Q, K and V, and takes the state that it adds in their place. */
@@ -41,6 +43,12 @@ enum {
     FAR_SLOT_K_STARTS = FAR_SLOT_K,
     FAR_SLOT_K_LENGTHS = FAR_SLOT_V,
     FAR_SLOT_Q_OFFSETS = FAR_SLOT_BIAS,
+
+    /* Nor has the kernel that summarises the masks. */
+    FAR_SLOT_MASK = FAR_SLOT_Q,
+    FAR_SLOT_PREFIX = FAR_SLOT_K,
+    FAR_SLOT_Q_IDS = FAR_SLOT_M,
+    FAR_SLOT_K_IDS = FAR_SLOT_L,
 
     /* Kernels that make a pattern's lists take the caller's in place of m and l, and write in place of out and lse. */
     FAR_SLOT_GIVEN = FAR_SLOT_M,
@@ -122,15 +130,14 @@ enum {
 };
 
 typedef struct far_format {
-    int type; /* 0 if the tensor is absent */
-    int layout;
+    short type; /* 0 if the tensor is absent */
+    short layout;
     int width; /* elements a row */
 } far_format;
 
 typedef struct far_view {
     far_long offset, batch_stride, head_stride, token_stride, dim_stride; /* bytes */
     far_format format;
-    int group; /* head h of the result uses head h / group of this tensor */
 } far_view;
 
 /* Part of the scratch, with `stride` for each of its rows. Both count FAR_ARRAY_UNIT bytes, as do the other offsets in
@@ -152,6 +159,7 @@ typedef struct far_cut {
  * for them. */
 typedef struct far_grid {
     int batches, heads, queries, keys; /* with a plan, the last two are bounds */
+    int q_group, k_group;              /* head h of the result uses head h / group of Q, and of K and V */
     int first_listed, listed_heads;    /* unless 0, the launch covers only these heads: see far_head */
     int items;
     int pack, pack_reciprocal; /* 2^16 / pack, rounded up */
@@ -191,7 +199,7 @@ typedef struct far_sequence {
     int q_position;               /* added to those of its queries */
     int first_entry, first_state; /* in the plan's entries, and in tokens of the grid's parts */
     far_cut cut;
-    int unused;
+    int offset; /* added to that of far_scoring */
 } far_sequence;
 
 /* What the device works out for a launch whose sequences differ. The entries follow it: one for each rank of each part
@@ -353,6 +361,63 @@ typedef struct far_planning {
     int extents[3]; /* the last members of far_plan */
 } far_planning;
 
+/* The options of far_scoring. */
+enum {
+    FAR_SOFTCAP = 1,
+    FAR_ALIBI = 2,
+    FAR_SLOPED_BIAS = 4,
+    FAR_DROPOUT = 8,
+    FAR_SINK_LOGITS = 16,
+    FAR_BIAS = 32,
+    FAR_MASK = 64,
+    FAR_PREFIX = 128,
+    FAR_IDS = 256,
+    FAR_STORES_WEIGHTS = 512, /* and not logits, in the score matrix */
+
+    FAR_BOOLEAN_MASKS = FAR_MASK | FAR_PREFIX | FAR_IDS,
+    FAR_ANY_MASK = FAR_BOOLEAN_MASKS | FAR_BIAS,
+    FAR_CHEAP_OPTIONS = FAR_SINK_LOGITS | FAR_STORES_WEIGHTS, /* which no kernel is specialised for */
+    FAR_ALL_OPTIONS = 2 * FAR_STORES_WEIGHTS - 1,
+};
+
+/* One f32 for each head, in bytes. */
+typedef struct far_by_head {
+    far_long offset;
+    unsigned batch_stride, head_stride;
+} far_by_head;
+
+typedef struct far_scoring {
+    far_by_head slopes, sink_logits;
+    far_long seed;
+    unsigned dropout_threshold; /* a weight is kept if its 32 random bits are at least this */
+    float softcap;              /* times log2(e) */
+    int options;
+    int offset;     /* query i stands at position i + offset */
+    unsigned masks; /* where the far_masks lie in the plan's scratch */
+    int unused;
+} far_scoring;
+
+enum {
+    FAR_MAX_OFFSET = 1 << 30, /* of far_scoring, either way */
+    FAR_CELL_KEYS = 64,
+    FAR_WORD_KEYS = 32 * FAR_CELL_KEYS,
+};
+
+/* Rows in the plan's scratch, in FAR_ARRAY_UNIT. A stride is 0 where the rows are alike. */
+typedef struct far_mask_rows {
+    unsigned offset, batch_stride, head_stride, row_stride;
+} far_mask_rows;
+
+/* What cl/masks/summarise.cl makes of the masks and the bias. A cell is the queries that agree but for their last
+ * `row_shift` bits, of all the heads of a KV head, by FAR_CELL_KEYS keys. For each 32 cells of a row, one word says
+ * which have a pair that is seen, and the next which have one that is hidden or biased. */
+typedef struct far_masks {
+    far_mask_rows cells, prefix_cells;
+    far_mask_rows bits, prefix_bits; /* the bool tensors, a bit a key */
+    far_mask_rows q_ids, k_ids;
+    int row_shift, cell_rows;
+} far_masks;
+
 typedef struct far_params {
     far_view views[FAR_VIEW_COUNT];
     union {
@@ -361,7 +426,9 @@ typedef struct far_params {
         far_keeping keeping;
         far_sparse_scratch sparse;
         far_planning planning;
+        far_masks masks;
     } of;
+    far_scoring scoring;
     far_grid grid;
     far_band band;
     far_paging paging;

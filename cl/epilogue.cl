@@ -30,6 +30,10 @@ INLINE row_end row_close(const job *j, place at, float m, float l)
     if (j->reads_state)
         factors = join_maxima(&m, &l, *scalar_at(&j->m, at.batch, at.head, token),
                               *scalar_at(&j->l, at.batch, at.head, token));
+    if (has_option(j, FAR_SINK_LOGITS)) {
+        const float logit = for_head(j->sink_logits, j->scoring.sink_logits, 0, at.head) * M_LOG2E_F;
+        factors *= join_maxima(&m, &l, logit, logit != -INFINITY).x;
+    }
     if (!j->writes_o)
         factors *= l == 0.0f ? 0.0f : 1.0f / l;
     return (row_end){at.batch, at.head, token, l == 0.0f ? -INFINITY : m, l, factors.x, factors.y};

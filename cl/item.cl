@@ -15,11 +15,15 @@ enum { WHOLE = -1 };
 typedef struct {
     int first, count;
     int other;   /* whether it comes from the pattern's other tensors */
-    int edge;    /* whether some row does not see some slot of the tile, so that the mask must be evaluated */
+    short edge;  /* whether some row does not see some slot of the tile, so that the mask must be evaluated */
+    short mixed; /* whether the masks hide some pair, or the bias changes one */
     int2 detail; /* for the pattern's mask */
 } segment;
 
 INLINE far_sizes sizes_of(const job *j, const block *b) { return sequence_of(j, b->batch).sizes; }
+
+/* The position of the sequence's query 0. */
+INLINE int offset_of(const job *j, const block *b) { return j->scoring.offset + sequence_of(j, b->batch).offset; }
 
 INLINE int item_count(const job *j) { return j->is_planned ? plan_of(j)->items : j->grid.items; }
 
@@ -54,7 +58,7 @@ INLINE block block_at(const job *j, uint item, int block_index)
     b.token = (row_tile * BLOCKS + block_index) * grid->block_tokens;
     b.tokens = min(grid->block_tokens, own.sizes.queries - b.token);
     b.part = cut.parts > 1 ? part : WHOLE;
-    b.key_head = (uint)b.head / j->k.group;
+    b.key_head = (uint)b.head / j->grid.k_group;
     b.key_begin = part == 0 ? 0 : cut.first_key + part * cut.part_keys;
     b.key_end = part == cut.parts - 1 ? own.sizes.keys : cut.first_key + (part + 1) * cut.part_keys;
     return b;

@@ -3,10 +3,11 @@
 typedef struct {
     tensor q, k, v, out, lse, m, l, o, bias;
     tensor other_k, other_q_or_v;
-    global uchar *workspace, *scratch, *plan, *page_table;
+    global uchar *workspace, *scratch, *plan, *page_table, *slopes, *sink_logits;
     global const far_head *heads;
     far_sparse_scratch sparse;
     far_positioning positions;
+    far_scoring scoring;
     far_grid grid;
     far_band band;
     far_paging paging;
@@ -20,7 +21,7 @@ typedef struct {
     global uchar *q, global uchar *k, global uchar *v, global uchar *out, global uchar *lse, global uchar *m, \
         global uchar *l, global uchar *o, global uchar *bias, global uchar *other_k, global uchar *other_q_or_v, \
         global uchar *workspace, global const void *table, global uchar *scratch, global uchar *plan_memory, \
-        global uchar *page_table, const far_params params
+        global uchar *page_table, global uchar *slopes, global uchar *sink_logits, const far_params params
 
 #define DECLARE_JOB(name) \
     job name = {tensor_of(q, params.views[FAR_SLOT_Q]), \
@@ -38,9 +39,12 @@ typedef struct {
                 scratch, \
                 plan_memory, \
                 page_table, \
+                slopes, \
+                sink_logits, \
                 table, \
                 params.of.sparse, \
                 params.of.positions, \
+                params.scoring, \
                 params.grid, \
                 params.band, \
                 params.paging, \
@@ -66,10 +70,26 @@ INLINE void specialise(job *j)
     j->v.format = (far_format){V_FORMAT};
     j->o.format = (far_format){O_FORMAT};
 #endif
+#ifdef SURE_OPTIONS
+    j->scoring.options = SURE_OPTIONS | (j->scoring.options & POSSIBLE_OPTIONS);
+    if (BIAS_TYPE)
+        j->bias.format.type = BIAS_TYPE;
+#endif
 #ifdef PLANNED
     j->is_planned = PLANNED;
     j->is_paged = PAGED;
 #endif
+}
+
+INLINE bool has_option(const job *j, int options) { return j->scoring.options & options; }
+
+/* In the score matrix. */
+INLINE float unseen_score(const job *j) { return has_option(j, FAR_STORES_WEIGHTS) ? 0.0f : -INFINITY; }
+
+INLINE float for_head(global const uchar *buffer, far_by_head list, int batch, int head)
+{
+    return *(global const float *)(buffer + list.offset + (long)batch * list.batch_stride +
+                                   (long)head * list.head_stride);
 }
 
 /* For far_finish(). */

@@ -15,7 +15,7 @@ INLINE feed feed_begin(const job *j, const block *b) { return walk_begin(j, b); 
 
 INLINE bool next_segment(tile *t, const job *j, const block *b, feed *f, segment *s)
 {
-    const bool found = walk_next(j, b, f, s);
+    const bool found = next_seen(j, b, f, s);
     END_DIVERGENCE();
     return found;
 }

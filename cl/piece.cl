@@ -8,6 +8,10 @@ INLINE const tensor *q_starts(const job *j) { return &j->q; }
 INLINE const tensor *k_starts(const job *j) { return &j->k; }
 INLINE const tensor *k_lengths(const job *j) { return &j->v; }
 INLINE const tensor *q_offsets(const job *j) { return &j->bias; }
+INLINE const tensor *bool_mask(const job *j) { return &j->q; }
+INLINE const tensor *prefix_mask(const job *j) { return &j->k; }
+INLINE const tensor *query_ids(const job *j) { return &j->m; }
+INLINE const tensor *key_ids(const job *j) { return &j->l; }
 INLINE const tensor *given_lists(const job *j) { return &j->m; }
 INLINE const tensor *given_offsets(const job *j) { return &j->l; }
 INLINE const tensor *chosen_lists(const job *j) { return &j->out; }

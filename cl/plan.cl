@@ -56,7 +56,8 @@ INLINE far_sequence describe(const job *j, const far_planning *p, int n, given_s
                         .q_first = s.q_first,
                         .k_first = p->options & FAR_KEYS_IN_SCRATCH ? 0 : s.k_first,
                         .out_first = p->options & FAR_LAST_QUERIES_ONLY ? 0 : s.q_first,
-                        .q_position = p->options & FAR_POSITIONS_FOLLOW ? offset : 0};
+                        .q_position = p->options & FAR_POSITIONS_FOLLOW ? offset : 0,
+                        .offset = clamp(offset, (long)-FAR_MAX_OFFSET, (long)FAR_MAX_OFFSET)};
     own.sizes.keys = far_seen_keys(own.sizes);
 
     own.near_low = diagonal(s, own.q_position + p->near_low);

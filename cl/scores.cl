@@ -1,4 +1,4 @@
-/* From q.k to the scores that the softmax takes: scale, bias and mask, in that order. */
+/* From q.k to the scores that the softmax takes: scale, softcap, ALiBi, bias and masks, in that order. */
 
 INLINE mask mask_of(const job *j, const block *b, const segment *s)
 {
@@ -7,7 +7,8 @@ INLINE mask mask_of(const job *j, const block *b, const segment *s)
     if (m.edge)
         FOR_ROWS (r)
             FOR_UNROLLED (word, MASK_WORDS)
-                m.seen[word][r] = pattern_sees(j, b, s, b->token + TOKEN_IN_BLOCK(j, own_row(r)), word);
+                m.seen[word][r] =
+                    pattern_sees(j, b, s, b->token + TOKEN_IN_BLOCK(j, own_row(r)), word) & masks_see(j, b, s, r, word);
     return m;
 }
 
@@ -21,34 +22,77 @@ INLINE void apply_scale(tile *t, lanes scale[OWN_ROWS])
         scale[r] = 1.0f;
 }
 
-INLINE float load_bias(global const uchar *element)
+/* Up to here a polynomial gives tanh within 2e-8, and from here on the exponentials cancel too little to matter. */
+#define SMALL_FOR_TANH 0.5f
+
+INLINE lanes small_tanh(lanes y)
 {
-    if (BIAS_TYPE == FAR_F32)
-        return *(global const float *)element;
-    return BIAS_TYPE == FAR_F16 ? vload_half(0, (global const half *)element)
-                                : as_float((uint) * (global const ushort *)element << 16);
+    const lanes z = y * y;
+    return y * (1.0f + z * (-0.333331484f + z * (0.133259867f + z * (-0.0530528984f + z * 0.0172568653f))));
 }
 
-/* Adds the bias to scaled scores. Rows and slots that only pad the tile read a neighbour's. */
-INLINE void add_bias(tile *t, const job *j, const block *b, const segment *s)
+INLINE lanes any_tanh(lanes y)
 {
-    if (!BIAS_TYPE)
-        return;
-    const int first = s->first + first_own_key();
-    const far_sizes sizes = sizes_of(j, b);
+    const lanes e = fast_exp2(-2.0f * M_LOG2E_F * fabs(y));
+    return fabs(y) > SMALL_FOR_TANH ? copysign((1.0f - e) / (1.0f + e), y) : small_tanh(y);
+}
+
+/* Leaves the cap as the rows' scale. */
+INLINE void cap_scores(tile *t, const job *j, lanes scale[OWN_ROWS])
+{
+    lanes largest = 0.0f;
     FOR_ROWS (r) {
-        const lanes_int rows = own_row(r);
-        global const uchar *biases[LANES];
-        FOR_UNROLLED (lane, LANES) {
-            const place p = place_of(j, b, ((const int *)&rows)[lane]);
-            biases[lane] = row_at(&j->bias, b->batch, p.head, min(p.token, sizes.queries - 1));
-        }
-        FOR_KEYS (k) {
-            const long key_offset = max(min(first + KEY_OFFSET(k), sizes.keys - 1), 0) * j->bias.dim_stride;
-            lanes bias;
-            FOR_UNROLLED (lane, LANES)
-                ((float *)&bias)[lane] = load_bias(biases[lane] + key_offset);
-            t->scores[k][r] += bias * M_LOG2E_F;
-        }
+        const lanes factor = scale[r] / j->scoring.softcap;
+        scale[r] = j->scoring.softcap;
+        FOR_KEYS (k)
+            largest = larger(largest, fabs(t->scores[k][r] *= factor));
     }
+#if MAXIMUM_SLACK /* the tensor cores wait for the unit that does exponentials */
+    if (!in_any_lane(largest > SMALL_FOR_TANH)) {
+        FOR_ROWS (r)
+            FOR_KEYS (k)
+                t->scores[k][r] = small_tanh(t->scores[k][r]);
+        return;
+    }
+#endif
+    FOR_ROWS (r)
+        FOR_KEYS (k)
+            t->scores[k][r] = any_tanh(t->scores[k][r]);
+}
+
+/* Distances count from the work-item's first key, so that the near ones are exact at any position. */
+INLINE void add_alibi(tile *t, const job *j, const block *b, const segment *s)
+{
+    const int origin = s->first + first_own_key(), offset = EXCHANGED ? -offset_of(j, b) : offset_of(j, b);
+    FOR_ROWS (r) {
+        lanes slope, distance;
+        FOR_LANES(lane)
+        {
+            const place row = own_place(j, b, r, lane);
+            LANE(float, slope, lane) = slope_of(j, row) * -M_LOG2E_F;
+            LANE(float, distance, lane) = row.token + offset - origin;
+        }
+        FOR_KEYS (k)
+            t->scores[k][r] += slope * fabs(distance - (float)(own_key_index(j, b, s, k) - origin));
+    }
+}
+
+/* Leaves in `scale` what each row must still be multiplied by. With FUSE_SCALE that is positive, and no option adds to
+ * a score. Without, it is 1. */
+INLINE void finish_scores(tile *t, const job *j, const block *b, const segment *s, const mask *m, lanes scale[OWN_ROWS])
+{
+    FOR_ROWS (r)
+        scale[r] = t->scale[r];
+    if (has_option(j, FAR_SOFTCAP))
+        cap_scores(t, j, scale);
+    if (!FUSE_SCALE)
+        apply_scale(t, scale);
+    if (has_option(j, FAR_ALIBI))
+        add_alibi(t, j, b, s);
+#if POSITION_IDS
+    spoil_scores(t, j, b, s);
+#endif
+    if (has_option(j, FAR_BIAS) && s->mixed)
+        add_bias(t, j, b, s);
+    mask_scores(t, m);
 }

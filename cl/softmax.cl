@@ -86,17 +86,9 @@ INLINE void unfuse_large_rows(tile *t, const softmax *sm, lanes scale[OWN_ROWS])
 INLINE bool softmax_update(tile *t, softmax *sm, const job *j, const block *b, const segment *s, const mask *m)
 {
     lanes scale[OWN_ROWS], sum[OWN_ROWS];
-    FOR_ROWS (r) {
-        scale[r] = t->scale[r];
+    FOR_ROWS (r)
         sum[r] = 0.0f;
-    }
-    if (!FUSE_SCALE)
-        apply_scale(t, scale);
-    add_bias(t, j, b, s);
-#if POSITION_IDS
-    spoil_scores(t, j, b, s);
-#endif
-    mask_scores(t, m);
+    finish_scores(t, j, b, s, m, scale);
 
     const bool raises = !is_settled(t, sm, scale);
     if (raises) {
@@ -112,5 +104,6 @@ INLINE bool softmax_update(tile *t, softmax *sm, const job *j, const block *b, c
         }
     FOR_ROWS (r)
         sm->l[r] += sum[r];
+    drop_weights(t, j, b, s);
     return raises;
 }

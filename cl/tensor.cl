@@ -5,13 +5,12 @@ typedef struct {
     global uchar *base;
     long batch_stride, head_stride, token_stride, dim_stride;
     far_format format;
-    int group;
 } tensor;
 
 INLINE tensor tensor_of(global uchar *buffer, far_view view)
 {
-    return (tensor){buffer + view.offset, view.batch_stride, view.head_stride, view.token_stride,
-                    view.dim_stride,      view.format,       view.group};
+    return (tensor){buffer + view.offset, view.batch_stride, view.head_stride,
+                    view.token_stride,    view.dim_stride,   view.format};
 }
 
 INLINE bool is_present(const tensor *t) { return t->format.type != 0; }

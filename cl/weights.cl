@@ -30,6 +30,11 @@ INLINE void weights_fetch_totals(weights *w, const job *j, const block *b, const
     global const float *totals = scalar_at(&j->lse, b->batch, b->head, max(s->first, 0)) + first_own_key();
     FOR_KEYS (k)
         w->totals[k] = totals[KEY_OFFSET(k)];
+
+    /* The M of a query without keys is -inf, and what pads the queries may be anything. */
+    if (s->edge || has_option(j, FAR_ANY_MASK))
+        FOR_KEYS (k)
+            w->totals[k] = fmax(w->totals[k], NO_MAXIMUM);
 }
 
 #if SUMS_DIAGONALS
@@ -68,25 +73,14 @@ INLINE void store_diagonals(const weights *w, const job *j, const block *b) {}
 INLINE void weights_add(tile *t, weights *w, const job *j, const block *b, const segment *s, const mask *m)
 {
     lanes scale[OWN_ROWS];
-    FOR_ROWS (r)
-        scale[r] = t->scale[r];
-    if (BIAS_TYPE)
-        apply_scale(t, scale);
-    add_bias(t, j, b, s);
-    FOR_KEYS (k) {
-        /* A query whose every key the bias hides has M = -inf. */
-        const float total = BIAS_TYPE ? fmax(w->totals[k], NO_MAXIMUM) : w->totals[k];
-        FOR_ROWS (r)
-            t->scores[k][r] = t->scores[k][r] * scale[r] - total;
-    }
-    mask_scores(t, m);
+    finish_scores(t, j, b, s, m, scale);
 
     lanes sum[OWN_ROWS];
     FOR_ROWS (r)
         sum[r] = 0.0f;
     FOR_KEYS (k)
         FOR_ROWS (r) {
-            t->scores[k][r] = fast_exp2(t->scores[k][r]);
+            t->scores[k][r] = fast_exp2(t->scores[k][r] * scale[r] - w->totals[k]);
             sum[r] += t->scores[k][r];
         }
     FOR_ROWS (r)

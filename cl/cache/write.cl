@@ -29,7 +29,7 @@ typedef struct {
 INLINE share load_share(const tensor *t, int batch, int head, int token, int column)
 {
     const int type = t->format.type;
-    global const uchar *row = row_at(t, batch, (uint)head / t->group, token);
+    global const uchar *row = row_at(t, batch, head, token);
     share s = {0};
     if (column >= t->format.width)
         return s;
@@ -152,8 +152,8 @@ INLINE void write_piece(const job *j, const far_writing *writing, uint index, lo
     int slot = -1;
     if (may_follow(j, source, j->grid.keys, FAR_BAD_PICK)) {
         slot = entry_or(slots(j), batch, 0, token, token);
-        keys = load_share(&j->k, batch, head, source, column);
-        values = load_share(&j->v, batch, head, source, column);
+        keys = load_share(&j->k, batch, (uint)head / j->grid.k_group, source, column);
+        values = load_share(&j->v, batch, (uint)head / j->grid.k_group, source, column);
     }
     convert_share(&keys, j->k.format.type, k_cache(j)->format.type, writing->k_scale, &memory[0]);
     convert_share(&values, j->v.format.type, v_cache(j)->format.type, writing->v_scale, &memory[1]);

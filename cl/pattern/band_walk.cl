@@ -54,6 +54,9 @@ INLINE bool band_next(const job *j, const block *b, band_walk *w, segment *s)
     return true;
 }
 
+#define PATTERN_SKIPS
+INLINE void band_skip_to(band_walk *w, uint key) { w->next = max(w->next, (int)(key / TILE_KEYS * TILE_KEYS)); }
+
 /* The keys that the queries at `token` see, none of them from the segment's count on. */
 INLINE lanes_int band_sees(const job *j, const block *b, const segment *s, lanes_int token, int word)
 {

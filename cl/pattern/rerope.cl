@@ -90,7 +90,7 @@ INLINE lanes_int near_keys(const job *j, const block *b, const segment *s, lanes
 /* Spares the near walk from looking at the distant segments. */
 INLINE void keep_to_window(const job *j, const block *b, int2 rows, band_walk *w)
 {
-    w->next = max(w->next, (int)((uint)max(rows.x + sequence_of(j, b->batch).near_low, 0) / TILE_KEYS * TILE_KEYS));
+    band_skip_to(w, max(rows.x + sequence_of(j, b->batch).near_low, 0));
     w->end = min(w->end, rows.y + sequence_of(j, b->batch).near_high + 1);
 }
 #endif
@@ -129,6 +129,8 @@ INLINE bool walk_next(const job *j, const block *b, walk *w, segment *s)
         }
     }
 }
+
+INLINE void walk_skip_to(walk *w, int key) { band_skip_to(&w->band, key); }
 
 INLINE lanes_int pattern_sees(const job *j, const block *b, const segment *s, lanes_int token, int word)
 {

@@ -32,7 +32,7 @@ INLINE bool next_columns(const job *j, const block *b, walk *w, segment *s)
             w->word = words_of(plan_at(j, b->batch, b->head, row_block_of(b)))[1 + (uint)w->column / FAR_SPARSE_TILE];
         if (seen) {
             const int count = min(TILE_KEYS, (picked ? j->sparse.max_columns : sizes_of(j, b).keys) - first);
-            *s = (segment){first, count, picked, !picked || seen != whole, as_int2(seen)};
+            *s = (segment){first, count, picked, !picked || seen != whole, .detail = as_int2(seen)};
             return true;
         }
     }
@@ -50,7 +50,7 @@ INLINE bool next_range(const job *j, const block *b, walk *w, segment *s)
         w->upcoming = ((global const span *)array_at(j, j->sparse.spans, b->batch, b->head))[w->upcoming.next];
     }
     *s = (segment){w->key, min(TILE_KEYS, sizes_of(j, b).keys - w->key), false, w->key + TILE_KEYS - 1 > position,
-                   (int2)-1};
+                   .detail = (int2)-1};
     w->key += TILE_KEYS;
     return true;
 }
@@ -58,6 +58,14 @@ INLINE bool next_range(const job *j, const block *b, walk *w, segment *s)
 INLINE bool walk_next(const job *j, const block *b, walk *w, segment *s)
 {
     return next_columns(j, b, w, s) || next_range(j, b, w, s);
+}
+
+/* Slots that only pad a tile of columns repeat the last. */
+#define PATTERN_MOVES_KEYS
+INLINE int key_in_slot(const job *j, const block *b, const segment *s, int slot)
+{
+    global const int *columns = array_at(j, j->sparse.columns, b->batch, b->head);
+    return s->other ? columns[s->first + min(slot, s->count - 1)] : s->first + slot;
 }
 
 INLINE lanes_int pattern_sees(const job *j, const block *b, const segment *s, lanes_int token, int word)

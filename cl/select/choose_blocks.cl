@@ -7,7 +7,7 @@ INLINE void score_blocks(const job *j, const piece *p, int first, int end, globa
     const int dim = j->q.format.width, key_blocks = DIVIDE_UP(j->grid.keys, j->sparse.block_size);
     global const float4 *queries =
         (global const float4 *)array_at(j, j->sparse.pooled_q, p->batch, p->head) + 2L * p->index * dim;
-    global const float *pooled_k = array_at(j, j->sparse.pooled_k, p->batch, p->head - p->head % j->k.group);
+    global const float *pooled_k = array_at(j, j->sparse.pooled_k, p->batch, p->head - p->head % j->grid.k_group);
 
     const int earlier_blocks = sequence_of(j, p->batch).sizes.high / j->sparse.block_size;
 

@@ -7,7 +7,7 @@ INLINE void pool(const job *j, const tensor *t, const piece *p, int token_0, int
                  long dim_stride)
 {
     const int size = j->sparse.block_size, first = p->index * size, rows = min(size, tokens - first);
-    global const uchar *start = row_at(t, p->batch, p->head / t->group, token_0 + first);
+    global const uchar *start = row_at(t, p->batch, p->head / (t == &j->k ? j->grid.k_group : 1), token_0 + first);
     for (int column = get_local_id(0) % ROW_THREADS * CHUNK; column < t->format.width; column += ROW_THREADS * CHUNK) {
         chunk sum = 0.0f;
         OVERLAP_LOADS
@@ -34,6 +34,6 @@ KERNEL pool_blocks(JOB_ARGUMENTS)
     if (j.heads[p.head].blocks && p.index * j.sparse.block_size < own.sizes.queries)
         pool(&j, &j.q, &p, own.q_first, own.sizes.queries,
              pooled_q + (long)(p.index - place) * j.q.format.width + place, FAR_BLOCKS_TOGETHER);
-    if (p.head % j.k.group == 0)
+    if (p.head % j.grid.k_group == 0)
         pool(&j, &j.k, &p, own.k_first, own.sizes.keys, pooled_k + p.index, key_blocks);
 }

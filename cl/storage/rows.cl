@@ -14,7 +14,6 @@ INLINE tensor source_of(const tensor *usual, const tensor *other, bool is_other)
         .token_stride = is_other ? other->token_stride : usual->token_stride,
         .dim_stride = is_other ? other->dim_stride : usual->dim_stride,
         .format = usual->format,
-        .group = is_other ? other->group : usual->group,
     };
 }
 
@@ -33,7 +32,7 @@ INLINE tensor query_source(const job *j, const segment *s)
 
 INLINE global const uchar *query_row(const job *j, const tensor *q, place p)
 {
-    return row_at(q, p.batch, (uint)p.head / q->group, sequence_of(j, p.batch).q_first + p.token);
+    return row_at(q, p.batch, (uint)p.head / j->grid.q_group, sequence_of(j, p.batch).q_first + p.token);
 }
 
 /* Zero for a row that only pads the block. */

@@ -6,7 +6,6 @@
 #include <farattn/scores.h>
 
 #define FAR_MAX_DIM 576
-#define FAR_MAX_HEADS 65535
 #define FAR_MAX_TOKENS (INT64_C(1) << 29)
 #define FAR_MAX_ROWS (INT64_C(1) << 30) /* batch x heads x tokens of a result */
 

@@ -1,18 +1,24 @@
 /* The first loop: a launch for the steps of a batch, and one for its prompts. */
 #include "engine/grid.h"
 #include "engine/ladder.h"
+#include "engine/masks.h"
+#include "engine/matrix.h"
 #include "engine/view.h"
 
-static int step_queries(const far_task *task)
-{
-    return (int)far_max(FAR_STEP_ROWS / task->params.views[FAR_SLOT_K].group, 1);
-}
+static int step_queries(const far_task *task) { return (int)far_max(FAR_STEP_ROWS / task->params.grid.k_group, 1); }
 
 static far_status run(far_submission *submission, far_task *task, int kind, far_rung_launch *launch)
 {
     far_tiles used;
     task->kind = kind;
     return far_ladder_run(submission, FAR_LOOP_ATTEND, task, launch, &used);
+}
+
+static far_status attend_both_kinds(far_submission *submission, const far_task *task)
+{
+    far_task own = *task;
+    FAR_TRY(run(submission, &own, FAR_STEPS, far_grid_run));
+    return run(submission, &own, FAR_PROMPTS, far_grid_run);
 }
 
 static far_status attend_ragged(far_submission *submission, far_task *task)
@@ -24,13 +30,7 @@ static far_status attend_ragged(far_submission *submission, far_task *task)
         return run(submission, task, FAR_STEPS, far_grid_run);
     if (!far_task_is_packed(task))
         return run(submission, task, FAR_PROMPTS, far_grid_run);
-
-    /* A refusal must not come after some rows have been written. */
-    far_submission rehearsal = far_submission_rehearsal(submission);
-    FAR_TRY(run(&rehearsal, task, FAR_STEPS, far_grid_run));
-    FAR_TRY(run(&rehearsal, task, FAR_PROMPTS, far_grid_run));
-    FAR_TRY(run(submission, task, FAR_STEPS, far_grid_run));
-    return run(submission, task, FAR_PROMPTS, far_grid_run);
+    return far_rehearse_and_run(submission, task, attend_both_kinds);
 }
 
 /* A uniform batch as a plan takes it. */
@@ -70,11 +70,9 @@ static far_status launch_nothing(far_submission *submission, far_kernel *kernel,
     return FAR_OK;
 }
 
-far_status far_engine_attend(far_submission *submission, const far_task *task)
+static far_status attend(far_submission *submission, const far_task *task)
 {
     far_task own = *task;
-    if (!far_task_has_rows(task))
-        return FAR_OK;
     if (!far_task_is_ragged(task) && !task->params.grid.keys) {
         far_task_unbind(&own, FAR_SLOT_ADDED_L);
         return far_engine_merge(submission, &own);
@@ -88,4 +86,25 @@ far_status far_engine_attend(far_submission *submission, const far_task *task)
         run(submission, &own, FAR_PROMPTS, launch_nothing);
     }
     return FAR_OK;
+}
+
+static far_status attend_with_passes(far_submission *submission, const far_task *task)
+{
+    far_task own = *task;
+    FAR_TRY(far_summarise_masks(submission, &own));
+    FAR_TRY(far_matrix_begin(submission, &own));
+    FAR_TRY(attend(submission, &own));
+    return far_matrix_write(submission, &own);
+}
+
+far_status far_engine_attend(far_submission *submission, const far_task *task)
+{
+    if (!far_task_has_rows(task))
+        return FAR_OK;
+    const int64_t taken = submission->scratch_taken;
+    const far_status status = far_task_has_masks(task) || task->matrix.scores.buffer
+                                  ? far_rehearse_and_run(submission, task, attend_with_passes)
+                                  : attend(submission, task);
+    submission->scratch_taken = taken; /* for the call's later launches to use again */
+    return status;
 }

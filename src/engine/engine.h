@@ -5,6 +5,8 @@
 #include "abi.h"
 #include "runtime/submission.h"
 
+#include <farattn/scores.h>
+
 _Static_assert(sizeof(far_params) + FAR_SLOT_COUNT * sizeof(uint64_t) <= 1024, "the arguments that OpenCL guarantees");
 
 /* The files of cl/pattern/. */
@@ -32,6 +34,17 @@ typedef struct far_batch {
     far_planning planning; /* a uniform batch has no `sequences` */
 } far_batch;
 
+/* The masks besides the bias, which attention reads through their summary: see far_masks. */
+typedef struct far_given_masks {
+    far_binding mask, prefix, q_ids, k_ids;
+} far_given_masks;
+
+typedef struct far_matrix {
+    far_binding scores; /* without a buffer, none is wanted */
+    far_matrix_kind kind;
+    float weight_scale; /* makes up for dropout */
+} far_matrix;
+
 /* The extents of far_planning. */
 enum { FAR_Q_EXTENT, FAR_K_EXTENT, FAR_OTHER_EXTENT };
 
@@ -40,6 +53,8 @@ typedef struct far_task {
     cl_mem buffers[FAR_SLOT_COUNT];
     far_params params;
     far_batch batch;
+    far_given_masks masks;
+    far_matrix matrix;
     far_walk walk;
     int kind; /* of the sequences that a launch covers: FAR_PROMPTS and so on */
     bool is_invariant;
@@ -53,7 +68,7 @@ static inline bool far_task_is_paged(const far_task *task) { return task->params
 /* A larger group than those kernels hold goes to the ones for prompts, which read its keys fewer times. */
 static inline bool far_task_suits_step_kernel(const far_task *task)
 {
-    return task->kind == FAR_STEPS && task->params.views[FAR_SLOT_K].group <= FAR_STEP_ROWS;
+    return task->kind == FAR_STEPS && task->params.grid.k_group <= FAR_STEP_ROWS;
 }
 
 static inline bool far_task_has_rows(const far_task *task)
@@ -65,6 +80,17 @@ static inline bool far_task_has_rows(const far_task *task)
 static inline bool far_task_is_empty(const far_task *task)
 {
     return !far_task_has_rows(task) || !task->params.grid.keys;
+}
+
+typedef far_status far_task_steps(far_submission *submission, const far_task *task);
+
+/* A rehearsal builds every kernel and grows the pool first. Then no refusal comes after some rows have been written,
+ * and all the steps' scratch lies in one buffer. */
+static inline far_status far_rehearse_and_run(far_submission *submission, const far_task *task, far_task_steps *steps)
+{
+    far_submission rehearsal = far_submission_rehearsal(submission);
+    FAR_TRY(submission->call.prepare ? FAR_OK : steps(&rehearsal, task));
+    return steps(submission, task);
 }
 
 /* Attends with Q, K and V, from and into the state if the task says so. */

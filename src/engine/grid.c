@@ -20,7 +20,7 @@ static int64_t resident_groups(const far_variant *variant, const far_device *dev
 /* How many neighbouring heads walk through the same keys. */
 static int sharing_heads(const far_task *task)
 {
-    return task->params.grid.listed_heads ? 1 : task->params.views[FAR_SLOT_K].group;
+    return task->params.grid.listed_heads ? 1 : task->params.grid.k_group;
 }
 
 /* The heads to put in one block: whichever number of those that share their keys needs the fewest items, and of equals

@@ -1,6 +1,7 @@
 /* The second loop: a merge launch for each query's M, then attention's walk with Q and K exchanged. */
 #include "engine/grid.h"
 #include "engine/ladder.h"
+#include "engine/masks.h"
 #include "engine/view.h"
 
 /* Without queries every score is zero, as is the l of an emptied state. */
@@ -23,8 +24,8 @@ far_status far_engine_weights(far_submission *submission, const far_task *task, 
     far_task_bind(&swapped, FAR_SLOT_Q, task->buffers[FAR_SLOT_K], from->views[FAR_SLOT_K]);
     far_task_bind(&swapped, FAR_SLOT_K, task->buffers[FAR_SLOT_Q], from->views[FAR_SLOT_Q]);
     far_task_unbind(&swapped, FAR_SLOT_V);
-    swapped.params.views[FAR_SLOT_BIAS].token_stride = from->views[FAR_SLOT_BIAS].dim_stride;
-    swapped.params.views[FAR_SLOT_BIAS].dim_stride = from->views[FAR_SLOT_BIAS].token_stride;
+    swapped.params.grid.q_group = from->grid.k_group;
+    swapped.params.grid.k_group = 1;
 
     far_planning *planning = &swapped.batch.planning;
     planning->options |= FAR_EXCHANGED;
@@ -39,11 +40,8 @@ far_status far_engine_weights(far_submission *submission, const far_task *task, 
     return FAR_OK;
 }
 
-far_status far_engine_key_scores(far_submission *submission, const far_task *task)
+static far_status score_keys(far_submission *submission, const far_task *task)
 {
-    if (far_task_is_empty(task))
-        return clear_scores(submission, task);
-
     const far_grid *grid = &task->params.grid;
     far_view totals = far_packed_view((far_format){FAR_F32, FAR_CONTIGUOUS, 1}, grid->heads, grid->queries);
     const int64_t bytes = grid->batches * totals.batch_stride + FAR_MAX_TILE_KEYS * totals.token_stride;
@@ -57,5 +55,12 @@ far_status far_engine_key_scores(far_submission *submission, const far_task *tas
     far_task_unbind(&totalling, FAR_SLOT_OUT);
     far_task_unbind(&totalling, FAR_SLOT_ADDED_L);
     FAR_TRY(far_engine_merge(submission, &totalling));
+    FAR_TRY(far_summarise_masks(submission, &scoring));
     return far_engine_weights(submission, &scoring, NULL);
+}
+
+far_status far_engine_key_scores(far_submission *submission, const far_task *task)
+{
+    return far_task_is_empty(task) ? clear_scores(submission, task)
+                                   : far_rehearse_and_run(submission, task, score_keys);
 }

@@ -7,7 +7,7 @@ static void adjust(far_variant *variant, const far_task *task, const far_device 
     (void)task, (void)device;
     far_format *formats[] = {&variant->q, &variant->k, &variant->v, &variant->out, &variant->o};
     for (size_t i = 0; i < FAR_COUNT(formats); i++)
-        formats[i]->layout = (int)far_min(formats[i]->layout, FAR_CONTIGUOUS);
+        formats[i]->layout = (short)far_min(formats[i]->layout, FAR_CONTIGUOUS);
 }
 
 static int rungs(const far_device *device, const far_variant *variant, far_tiles tiles[FAR_MAX_RUNGS])

@@ -10,6 +10,7 @@ enum {
        224 KB. */
     TILE_BYTES = 220 << 10,
     MAX_STAGES = 6,
+    NEEDS_REGISTERS = FAR_ANY_MASK | FAR_SOFTCAP, /* options that leave none for Q */
 };
 
 static const char *objection(const far_task *task)
@@ -67,12 +68,15 @@ static far_tiles fastest(const far_variant *variant)
         return (far_tiles){.blocks = dim <= 192 ? 3 : 2, .keys = 128};
     if (variant->loop == FAR_LOOP_LINE_SUMS)
         return (far_tiles){.blocks = 3, .keys = FAR_LAST_QUERIES};
+    if (variant->loop == FAR_LOOP_MATRIX)
+        return (far_tiles){.blocks = 2, .keys = FAR_SPARSE_TILE};
     if (variant->walk > FAR_WALK_BAND_BY_HEAD)
         return (far_tiles){.blocks = dim <= 128 ? 3 : 2, .keys = FAR_SPARSE_TILE};
     if (dim <= 96)
         return (far_tiles){.blocks = 3, .keys = dim <= 64 ? 128 : 80, .copies_out = true};
     if (dim <= 128)
-        return (far_tiles){.blocks = 2, .keys = 128, .q_in_registers = true, .copies_out = true};
+        return (far_tiles){
+            .blocks = 2, .keys = 128, .q_in_registers = !(variant->sure_options & NEEDS_REGISTERS), .copies_out = true};
     return (far_tiles){.blocks = 2, .keys = dim <= 192 ? 112 : 80};
 }
 

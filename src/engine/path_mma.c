@@ -21,7 +21,7 @@ static const char *objection(const far_task *task)
 bool far_can_fuse_scale(const far_task *task)
 {
     const far_params *params = &task->params;
-    return !params->views[FAR_SLOT_BIAS].format.type && params->scale >= 0x1p-40F && params->scale <= 0x1p40F;
+    return !(params->scoring.options & (FAR_BIAS | FAR_ALIBI)) && params->scale >= 0x1p-40F && params->scale <= 0x1p40F;
 }
 
 /* Whether V is the first columns of K, as in latent attention. One tile then serves both. */
@@ -103,7 +103,8 @@ static far_tiles fill(const far_variant *variant, shape s, int deep, int room)
 
     const int stage_bytes = tiles.keys * (tiles.stage_pitches[0] + tiles.stage_pitches[1]);
     tiles.stages = stage_bytes ? (int)far_clamp((room - fixed) / stage_bytes, 1, s.stages) : 1;
-    const int results = variant->for_steps * s.across * WARP_ROWS * (padded_width(variant->v, deep) + 10) * (int)sizeof(float);
+    const int results =
+        variant->for_steps * s.across * WARP_ROWS * (padded_width(variant->v, deep) + 10) * (int)sizeof(float);
     const int64_t bytes = fixed + far_max(tiles.stages * stage_bytes, results - tiles.keys * tiles.spare_pitch);
     tiles.per_unit = (int)far_clamp(local_bytes(variant->sm) / bytes, 1, s.per_unit);
     return tiles;

@@ -11,15 +11,13 @@ static void lay_out_copy(const far_context *context, far_task *task, int slot, i
 {
     const far_grid *grid = &task->params.grid;
     far_view *view = &task->params.views[slot];
-    const int group = view->group;
 
     /* The tensor cores would round quantised values to f16 anyway. */
     const bool narrow = context->device.info.has_path[FAR_PATH_MMA] && context->options.path != FAR_PATH_GENERIC;
     far_format format = view->format;
     if (far_type_is_quantised((far_type)format.type))
         format.type = narrow ? FAR_F16 : FAR_F32;
-    *view = far_take_rows(taken, format, grid->batches, grid->heads / group, grid->keys);
-    view->group = group;
+    *view = far_take_rows(taken, format, grid->batches, grid->heads / grid->k_group, grid->keys);
 }
 
 void far_prelude_lay_out(const far_context *context, far_task *task, bool copies_keys, int64_t *taken)
@@ -60,7 +58,7 @@ static far_status copy_keys(far_submission *submission, const far_task *given, c
     far_task_bind(&gather, FAR_SLOT_V, given->buffers[FAR_SLOT_V], from[FAR_SLOT_V]);
     far_task_bind(&gather, FAR_SLOT_OTHER_K, task->buffers[FAR_SLOT_SCRATCH], to[FAR_SLOT_K]);
     far_task_bind(&gather, FAR_SLOT_OTHER_Q_OR_V, task->buffers[FAR_SLOT_SCRATCH], to[FAR_SLOT_V]);
-    gather.params.grid.heads /= from[FAR_SLOT_K].group;
+    gather.params.grid.heads /= gather.params.grid.k_group;
     return far_utility_run(submission, FAR_GATHER_KEYS, &gather, gather.params.grid.keys, 0);
 }
 

@@ -135,17 +135,18 @@ static far_status launch_attention(far_submission *submission, far_kernel *kerne
 
 static far_status prove_directly(far_context *context, far_kernel *kernel, const far_variant *variant)
 {
-    far_exercise e = {.params = {.grid = {.batches = 1, .heads = 1, .queries = TOKENS, .keys = TOKENS},
-                                 .band = {.low = -TOKENS, .high = TOKENS},
-                                 .v_scale = 1,
-                                 .scale = (float)MATCH_SCORE / (float)variant->k.width},
-                      .tensors = {[FAR_SLOT_Q] = {variant->q, query_element},
-                                  [FAR_SLOT_K] = {variant->k, key_element},
-                                  [FAR_SLOT_V] = {variant->v, value_element},
-                                  [FAR_SLOT_OUT] = {variant->out}},
-                      .answer = output_element,
-                      .launch = launch_attention,
-                      .variant = variant};
+    far_exercise e = {
+        .params = {.grid = {.batches = 1, .heads = 1, .queries = TOKENS, .keys = TOKENS, .q_group = 1, .k_group = 1},
+                   .band = {.low = -TOKENS, .high = TOKENS},
+                   .v_scale = 1,
+                   .scale = (float)MATCH_SCORE / (float)variant->k.width},
+        .tensors = {[FAR_SLOT_Q] = {variant->q, query_element},
+                    [FAR_SLOT_K] = {variant->k, key_element},
+                    [FAR_SLOT_V] = {variant->v, value_element},
+                    [FAR_SLOT_OUT] = {variant->out}},
+        .answer = output_element,
+        .launch = launch_attention,
+        .variant = variant};
     if (variant->loop == FAR_LOOP_KEY_SCORES) {
         const far_format scalar = {FAR_F32, FAR_CONTIGUOUS, 1};
         e.tensors[FAR_SLOT_LSE] = (far_filling){scalar, total_element};
@@ -168,8 +169,9 @@ far_status far_prove(far_context *context, far_kernel *kernel, const far_variant
 {
     far_variant plain = *variant;
     plain.walk = FAR_WALK_BAND;
-    plain.bias_type = plain.planned = plain.paged = 0;
-    if (plain.loop == FAR_LOOP_LINE_SUMS)
+    plain.sure_options = plain.bias_type = plain.planned = plain.paged = 0;
+    plain.possible_options = FAR_CHEAP_OPTIONS;
+    if (plain.loop != FAR_LOOP_ATTEND)
         plain.loop = FAR_LOOP_KEY_SCORES;
     if (memcmp(&plain, variant, sizeof plain) == 0)
         return prove_directly(context, kernel, variant);

@@ -1,5 +1,6 @@
 /* In the walk, Q and K are the pair for distant keys, and the other Q and K the pair for near ones. */
 #include "engine/layout.h"
+#include "engine/matrix.h"
 #include "engine/prelude.h"
 #include "engine/rotation.h"
 #include "engine/utility.h"
@@ -116,6 +117,12 @@ static int plan_rotations(const rerope_call *call, rotation rotations[MAX_ROTATI
     return leak != 0 ? 3 : 2;
 }
 
+static int heads_of(const rerope_call *call, const rotation *r)
+{
+    const far_grid *grid = &call->walk.params.grid;
+    return r->source == FAR_SLOT_K ? grid->heads / grid->k_group : grid->heads;
+}
+
 static far_view lay_out_ragged(rerope_call *call, const rotation *r, int64_t *taken)
 {
     const far_grid *grid = &call->walk.params.grid;
@@ -129,9 +136,7 @@ static far_view lay_out_ragged(rerope_call *call, const rotation *r, int64_t *ta
     if (r->turns == FAR_TURNS_NEAR_KEYS)
         planning->options |= FAR_OTHER_FROM_WINDOW;
 
-    far_view view =
-        far_take_rows(taken, from->format, is_packed ? 1 : grid->batches, grid->heads / from->group, tokens);
-    view.group = from->group;
+    far_view view = far_take_rows(taken, from->format, is_packed ? 1 : grid->batches, heads_of(call, r), tokens);
     if (is_packed)
         view.batch_stride = 0;
     return view;
@@ -147,9 +152,8 @@ static far_view lay_out(rerope_call *call, const rotation *r, int64_t *taken)
     const far_view *from = &call->source.params.views[r->source];
     const int64_t first = far_max(r->first - FAR_MAX_TILE_KEYS, 0);
     const int64_t end = far_min(r->end + FAR_MAX_TILE_KEYS, r->source == FAR_SLOT_K ? grid->keys : grid->queries);
-    far_view view = far_take_rows(taken, from->format, grid->batches, grid->heads / from->group, end - first);
+    far_view view = far_take_rows(taken, from->format, grid->batches, heads_of(call, r), end - first);
     view.offset -= first * view.token_stride;
-    view.group = from->group;
     return view;
 }
 
@@ -164,7 +168,7 @@ static far_status rotate(const rerope_call *call, const rotation *r)
     const far_params *walk = &call->walk.params;
     far_task task = {.params = {.of = walk->of, .grid = walk->grid}};
     memcpy(task.buffers, call->walk.buffers, sizeof task.buffers);
-    task.params.grid.heads /= from.group;
+    task.params.grid.heads = heads_of(call, r);
     task.params.grid.queries = (int)(r->end - r->first);
     task.params.of.positions.turns = r->turns;
     if (r->source == FAR_SLOT_K)
@@ -184,7 +188,7 @@ static far_status rotate(const rerope_call *call, const rotation *r)
 /* One kernel reads both sources of a tensor, so it is built for the worse of their layouts. */
 static void share_layout(far_view *a, far_view *b)
 {
-    a->format.layout = b->format.layout = (int)far_min(a->format.layout, b->format.layout);
+    a->format.layout = b->format.layout = (short)far_min(a->format.layout, b->format.layout);
 }
 
 /* The rotation reads plain rows. And as K and V lie in like places, V must move with a K that is rotated whole. */
@@ -232,6 +236,8 @@ far_status far_engine_attend_rerope(far_submission *submission, const far_task *
     if (prepared)
         bind_prepared(walk, rerope);
     call.source.batch = walk->batch;
+    if (far_matrix_has_all_pairs(task))
+        far_task_see_all(&call.source);
 
     far_task attention = *walk;
     far_view *views = attention.params.views;

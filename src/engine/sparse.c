@@ -32,7 +32,7 @@ static far_task for_heads(const sparse_call *call, far_head_class first, far_hea
 /* An array of the scratch as a tensor, whose rows have `width` elements. */
 static void bind_array(far_task *task, int slot, far_array array, far_type type, int64_t width)
 {
-    far_view view = far_packed_view((far_format){(int)type, FAR_CONTIGUOUS, (int)width}, 1, 1);
+    far_view view = far_packed_view((far_format){(short)type, FAR_CONTIGUOUS, (int)width}, 1, 1);
     view.offset = (int64_t)array.offset * FAR_ARRAY_UNIT;
     view.head_stride = (int64_t)array.stride * FAR_ARRAY_UNIT;
     view.batch_stride = view.head_stride * task->params.grid.heads;
@@ -53,6 +53,8 @@ static far_status estimate_lines(const sparse_call *call)
     params->band = (far_band){.low = -params->grid.queries, .high = params->grid.keys - params->grid.queries};
     params->reads_state = params->writes_state = false;
     params->lse_unit = 1;
+    params->scoring = (far_scoring){0};
+    last.matrix = (far_matrix){0};
     last.prepares_pattern = true;
     far_task_unbind(&last, FAR_SLOT_O);
     far_task_bind(&last, FAR_SLOT_V, last.buffers[FAR_SLOT_K], params->views[FAR_SLOT_K]);
@@ -168,7 +170,7 @@ static far_status rehearse_and_run(const sparse_call *call, sparse_steps *steps)
     far_submission rehearsal = far_submission_rehearsal(call->submission);
     sparse_call rehearsed = *call;
     rehearsed.submission = &rehearsal;
-    FAR_TRY(perform(&rehearsed, steps));
+    FAR_TRY(call->submission->call.prepare ? FAR_OK : perform(&rehearsed, steps));
     return perform(call, steps);
 }
 

@@ -17,6 +17,8 @@ static const struct {
     [FAR_MERGE_PARTS] = {"merge_parts", FAR_ROW_THREADS, {"epilogue.cl", "parts.cl", "merge_parts.cl"}},
     [FAR_PLAN] = {"plan", WHOLE_GROUP, {"cut.h", "epilogue.cl", "plan.cl"}},
     [FAR_GATHER_KEYS] = {"gather_keys", FAR_ROW_THREADS, {"storage/gather.cl"}},
+    [FAR_SUMMARISE_MASKS] = {"summarise_masks", WHOLE_GROUP, {"masks/rows.cl", "masks/summarise.cl"}},
+    [FAR_CLEAR_MATRIX] = {"clear_matrix", FAR_ROW_THREADS, {"clear_matrix.cl"}},
     [FAR_SUM_DIAGONALS] = {"sum_diagonals", 1, {"select/sum_diagonals.cl"}},
     [FAR_CHOOSE_LINES] = {"choose_lines", WHOLE_GROUP, {"select/lists.cl", "select/choose_lines.cl"}},
     [FAR_TRACE_SPANS] = {"trace_spans",

@@ -5,8 +5,10 @@
 
 #include <stdio.h>
 
-static const char *const entries[] = {
-    [FAR_LOOP_ATTEND] = "attend", [FAR_LOOP_KEY_SCORES] = "key_scores", [FAR_LOOP_LINE_SUMS] = "line_sums"};
+static const char *const entries[] = {[FAR_LOOP_ATTEND] = "attend",
+                                      [FAR_LOOP_KEY_SCORES] = "key_scores",
+                                      [FAR_LOOP_LINE_SUMS] = "line_sums",
+                                      [FAR_LOOP_MATRIX] = "score_matrix"};
 
 static const struct {
     const char *adjective;
@@ -22,6 +24,19 @@ static const struct {
     [FAR_WALK_BLOCK_SPARSE] = {"block-sparse ", {"pattern/block_sparse.cl"}},
 };
 
+/* A CPU takes long to build a kernel and no time to branch, so one kernel serves all options. */
+static void settle_options(far_variant *variant, const far_task *task, const far_device *device)
+{
+    const int options = task->params.scoring.options & ~FAR_CHEAP_OPTIONS;
+    if (device->info.type & CL_DEVICE_TYPE_CPU) {
+        variant->possible_options = options || variant->loop == FAR_LOOP_MATRIX ? FAR_ALL_OPTIONS : FAR_CHEAP_OPTIONS;
+        return;
+    }
+    variant->sure_options = options;
+    variant->possible_options = options | FAR_CHEAP_OPTIONS;
+    variant->bias_type = options & FAR_BIAS ? task->params.views[FAR_SLOT_BIAS].format.type : 0;
+}
+
 far_variant far_variant_of(far_loop loop, far_path path, const far_task *task, const far_device *device)
 {
     const far_view *views = task->params.views;
@@ -35,8 +50,8 @@ far_variant far_variant_of(far_loop loop, far_path path, const far_task *task, c
                            .k = views[FAR_SLOT_K].format,
                            .v = views[FAR_SLOT_V].format,
                            .out = views[FAR_SLOT_OUT].format,
-                           .o = views[FAR_SLOT_O].format,
-                           .bias_type = views[FAR_SLOT_BIAS].format.type};
+                           .o = views[FAR_SLOT_O].format};
+    settle_options(&variant, task, device);
     if (loop == FAR_LOOP_ATTEND) {
         /* An absent output or state takes its usual format, so that one kernel serves plain calls and stages. */
         if (!variant.out.type)
@@ -44,7 +59,7 @@ far_variant far_variant_of(far_loop loop, far_path path, const far_task *task, c
         if (!variant.o.type)
             variant.o = (far_format){FAR_F32, FAR_ALIGNED, variant.v.width};
     } else {
-        variant.out = (far_format){0}; /* scores are stored one by one */
+        variant.out = (far_format){loop == FAR_LOOP_MATRIX ? variant.out.type : 0}; /* scores are stored one by one */
     }
     far_paths[path]->adjust(&variant, task, device);
     return variant;
@@ -64,12 +79,16 @@ static void define_constants(const far_variant *variant, far_text *source)
         int value;
     } constants[] = {
         {"LOOP_ATTEND", variant->loop == FAR_LOOP_ATTEND},
+        {"EXCHANGED", variant->loop == FAR_LOOP_KEY_SCORES || variant->loop == FAR_LOOP_LINE_SUMS},
         {"SUMS_DIAGONALS", variant->loop == FAR_LOOP_LINE_SUMS},
         {"BAND_BY_HEAD", variant->walk == FAR_WALK_BAND_BY_HEAD},
         {"POSITION_IDS", variant->walk == FAR_WALK_REROPE_BY_IDS},
         {"OTHER_Q", walks[variant->walk].other_q},
         {"OTHER_K", walks[variant->walk].other_q || walks[variant->walk].other_v},
         {"OTHER_V", walks[variant->walk].other_v},
+        {"SURE_OPTIONS", variant->sure_options},
+        {"POSSIBLE_OPTIONS", variant->possible_options},
+        {"MAY_HAVE_MASKS", (variant->possible_options & FAR_ANY_MASK) != 0},
         {"BIAS_TYPE", variant->bias_type},
         {"PERSISTENT", far_paths[variant->path]->persistent},
         {"FOR_STEPS", variant->for_steps},
@@ -112,7 +131,9 @@ void far_variant_source(const far_variant *variant, far_text *source)
     far_source_add(source, path->layout_files);
     far_source_add(source, FAR_FILES("formats.cl", "tensor.cl", "job.cl", "sequence.cl", "item.cl", "mask.cl"));
     far_source_add(source, walks[variant->walk].files);
-    far_source_add(source, FAR_FILES("storage/rows.cl", "scores.cl", "softmax.cl", "weights.cl", "epilogue.cl"));
+    far_source_add(source, FAR_FILES("storage/rows.cl", "pairs.cl", "masks/rows.cl", "masks/skip.cl", "masks/apply.cl",
+                                     "scores.cl", "dropout.cl", "softmax.cl", "epilogue.cl",
+                                     variant->loop == FAR_LOOP_MATRIX ? "matrix.cl" : "weights.cl"));
     far_source_add(source, variant->for_steps && path->step_files ? path->step_files : path->kernel_files);
 }
 

@@ -7,7 +7,7 @@
 
 #include <farattn/tensor.h>
 
-typedef enum far_loop { FAR_LOOP_ATTEND, FAR_LOOP_KEY_SCORES, FAR_LOOP_LINE_SUMS } far_loop;
+typedef enum far_loop { FAR_LOOP_ATTEND, FAR_LOOP_KEY_SCORES, FAR_LOOP_LINE_SUMS, FAR_LOOP_MATRIX } far_loop;
 
 /* One rung of the ladder: the shape of a work-group's work. */
 typedef struct far_tiles {
@@ -26,7 +26,9 @@ typedef struct far_variant {
     int for_steps, planned, paged;
     far_tiles tiles;
     far_format q, k, v, out, o;
-    int bias_type, fuses_scale;
+    int sure_options, possible_options; /* of far_scoring */
+    int bias_type;                      /* or 0 to leave it to run time */
+    int fuses_scale;
     int v_in_k, sm; /* mma only */
 } far_variant;
 

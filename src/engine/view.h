@@ -15,15 +15,14 @@ static inline far_view far_packed_view(far_format format, int64_t heads, int64_t
                       .head_stride = tokens * row,
                       .token_stride = row,
                       .dim_stride = element,
-                      .format = format,
-                      .group = 1};
+                      .format = format};
 }
 
 /* Likewise, with each row padded to 16 bytes. */
 static inline far_view far_aligned_view(far_type type, int width, int64_t heads, int64_t tokens)
 {
     const int padded = (int)far_round_up(width, 16 / (int64_t)far_type_size(type));
-    far_view view = far_packed_view((far_format){(int)type, FAR_ALIGNED, padded}, heads, tokens);
+    far_view view = far_packed_view((far_format){(short)type, FAR_ALIGNED, padded}, heads, tokens);
     view.format.width = width;
     return view;
 }
@@ -43,9 +42,6 @@ static inline void far_task_bind(far_task *task, int slot, cl_mem buffer, far_vi
     task->params.views[slot] = view;
 }
 
-static inline void far_task_unbind(far_task *task, int slot)
-{
-    far_task_bind(task, slot, NULL, (far_view){.group = 1});
-}
+static inline void far_task_unbind(far_task *task, int slot) { far_task_bind(task, slot, NULL, (far_view){0}); }
 
 #endif

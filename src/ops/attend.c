@@ -15,6 +15,7 @@ static far_status attend(far_request *request, const far_attention *attention)
     FAR_TRY(far_request_add_scoring(request, attention));
     FAR_TRY(far_request_add_values(request, attention));
     FAR_TRY(far_request_add_result(request, &attention->out, &attention->lse, attention->v.shape[FAR_DIM]));
+    FAR_TRY(far_request_add_matrix(request, attention));
     return far_request_attend(request, attention);
 }
 

@@ -35,8 +35,13 @@ far_status far_add_band(far_task *task, const far_attention *attention)
     const int64_t queries = task->params.grid.queries, keys = task->params.grid.keys;
     const int64_t offset = FAR_IS_SET(a->q_offset) ? a->q_offset.value : a->sequences ? 0 : keys - queries;
 
+    FAR_REQUIRE(!(task->params.scoring.options & (FAR_ALIBI | FAR_PREFIX)) ||
+                    (offset >= -FAR_MAX_OFFSET && offset <= FAR_MAX_OFFSET),
+                "q_offset is %" PRId64 "; with alibi or prefix it must be within 2^30 of 0", offset);
+    task->params.scoring.offset = (int)far_clamp(offset, -FAR_MAX_OFFSET, FAR_MAX_OFFSET);
+
     int64_t low = far_diagonal(0, INT64_MAX), high = -low;
-    if (a->causal || a->sparse || FAR_IS_SET(a->window))
+    if ((a->causal && !(task->params.scoring.options & FAR_PREFIX)) || a->sparse || FAR_IS_SET(a->window))
         high = far_diagonal(offset, a->complement ? a->window.value : 0);
     if (FAR_IS_SET(a->window_right))
         high = far_min(high, far_diagonal(offset, -a->window_right.value));

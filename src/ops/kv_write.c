@@ -36,6 +36,7 @@ static far_status add_picks(far_request *request, const far_kv_write *write)
     FAR_TRY(far_request_rows(request, "picks", &write->picks));
     FAR_REQUIRE(grid->heads == 0 || (kv_heads > 0 && grid->heads % kv_heads == 0),
                 "picks has %d heads, which must be a multiple of the %d heads of k", grid->heads, kv_heads);
+    grid->k_group = grid->heads ? grid->heads / kv_heads : 1;
     const far_expected expected = {
         FAR_SLOT_PICKS, "picks", FAR_READ, {write->k.shape[FAR_BATCH], grid->heads, grid->queries, 1}, "k", FAR_I32};
     return far_request_add(request, &write->picks, &expected);

@@ -195,7 +195,7 @@ far_status far_operands_apart(const far_operand *a, const far_operand *b)
     return FAR_OK;
 }
 
-far_view far_operand_view(const far_operand *operand, int64_t heads)
+far_view far_operand_view(const far_operand *operand)
 {
     const far_tensor *tensor = &operand->tensor;
     far_view view = {.offset = (int64_t)tensor->offset,
@@ -203,8 +203,7 @@ far_view far_operand_view(const far_operand *operand, int64_t heads)
                      .head_stride = (int64_t)stride_bytes(operand, FAR_HEADS),
                      .token_stride = (int64_t)stride_bytes(operand, FAR_TOKENS),
                      .dim_stride = (int64_t)stride_bytes(operand, FAR_DIM),
-                     .format = {.type = (int)tensor->type, .width = (int)tensor->shape[FAR_DIM]},
-                     .group = heads && tensor->shape[FAR_HEADS] ? (int)(heads / tensor->shape[FAR_HEADS]) : 1};
+                     .format = {.type = (short)tensor->type, .width = (int)tensor->shape[FAR_DIM]}};
     if (tensor->strides[FAR_DIM] == 1 || tensor->shape[FAR_DIM] == 1) {
         /* A lone row is judged as its packed neighbours would be, so that a new length keeps the same kernel. */
         const int64_t token_stride = tensor->shape[FAR_TOKENS] > 1

@@ -27,8 +27,8 @@ far_status far_operand_check(const far_context *context, const char *name, const
 /* Checks that neither operand overlaps the other, if either is written. */
 far_status far_operands_apart(const far_operand *a, const far_operand *b);
 
-/* The kernels' view of the operand, for a result with this many heads. */
-far_view far_operand_view(const far_operand *operand, int64_t heads);
+/* The kernels' view of the operand. */
+far_view far_operand_view(const far_operand *operand);
 
 /* Checks a pool of pages in vLLM's layout for K or for V, and rewrites the view that far_operand_view() gave. */
 far_status far_vllm_view(const char *name, const far_tensor *pages, bool values, far_view *view);

@@ -31,7 +31,8 @@ static far_status add_scratch(far_request *request, cl_mem scratch)
 
 far_status far_request_open(far_request *request, far_context *context, const far_call *call)
 {
-    request->task = (far_task){.params = {.v_scale = 1, .lse_unit = (float)M_LN2}};
+    request->task =
+        (far_task){.params = {.grid = {.q_group = 1, .k_group = 1}, .v_scale = 1, .lse_unit = (float)M_LN2}};
     request->operand_count = 0;
     FAR_TRY(far_submission_open(&request->submission, context, call));
     const far_status status = call && call->scratch ? add_scratch(request, call->scratch) : FAR_OK;
@@ -106,7 +107,7 @@ far_status far_request_check(far_request *request, const far_tensor *tensor, con
     FAR_TRY(add_operand(request, name, tensor, expected->access));
 
     const far_operand *operand = &request->operands[request->operand_count - 1];
-    *binding = (far_binding){operand->tensor.buffer, far_operand_view(operand, request->task.params.grid.heads)};
+    *binding = (far_binding){operand->tensor.buffer, far_operand_view(operand)};
     return FAR_OK;
 }
 
@@ -147,24 +148,6 @@ static far_status set_scale(far_request *request, const far_attention *attention
     return FAR_OK;
 }
 
-static far_status add_bias(far_request *request, const far_attention *attention)
-{
-    if (!far_tensor_is_given(&attention->bias))
-        return FAR_OK;
-    FAR_REQUIRE(!attention->sparse, "bias is given, but the sparse patterns take none");
-    const far_grid *grid = &request->task.params.grid;
-    const far_expected expected = {FAR_SLOT_BIAS,
-                                   "bias",
-                                   FAR_READ,
-                                   {grid->batches, grid->heads, grid->queries, grid->keys},
-                                   "q and k, as [batch, heads, queries, keys]",
-                                   .broadcasts = {true, true, true, true}};
-    FAR_TRY(far_request_add(request, &attention->bias, &expected));
-    if (!request->task.buffers[FAR_SLOT_BIAS])
-        far_task_unbind(&request->task, FAR_SLOT_BIAS);
-    return FAR_OK;
-}
-
 far_status far_request_add_scoring(far_request *request, const far_attention *attention)
 {
     const far_tensor *q = &attention->q, *k = &attention->k;
@@ -174,6 +157,7 @@ far_status far_request_add_scoring(far_request *request, const far_attention *at
     FAR_REQUIRE(heads == 0 || (kv_heads > 0 && heads % kv_heads == 0),
                 "q has %" PRId64 " heads, which must be a multiple of the %" PRId64 " heads of k", heads, kv_heads);
     request->task.params.grid.keys = (int)keys;
+    request->task.params.grid.k_group = heads ? (int)(heads / kv_heads) : 1;
 
     FAR_TRY(far_request_add_rows(request, q, q->shape[FAR_DIM], (far_expected){FAR_SLOT_Q, "q", FAR_READ}));
     far_expected expected = {FAR_SLOT_K, "k",
@@ -187,7 +171,7 @@ far_status far_request_add_scoring(far_request *request, const far_attention *at
     FAR_TRY(far_request_add_storage(request, attention, FAR_SLOT_K));
     FAR_TRY(set_scale(request, attention));
     FAR_REQUIRE(!attention->sparse || !attention->rerope, "sparse and rerope are both set");
-    FAR_TRY(add_bias(request, attention));
+    FAR_TRY(far_request_add_score_options(request, attention));
     request->task.is_invariant = attention->batch_invariant;
     return far_add_band(&request->task, attention);
 }
@@ -202,5 +186,8 @@ far_status far_request_add_values(far_request *request, const far_attention *att
                                    "k",        .may_be_quantised = true};
     FAR_TRY(far_request_add(request, v, &expected));
     FAR_TRY(far_request_add_storage(request, attention, FAR_SLOT_V));
-    return far_fp8_scale("v_scale", attention->v_scale, v->type, &request->task.params.v_scale);
+    float scale = 1;
+    FAR_TRY(far_fp8_scale("v_scale", attention->v_scale, v->type, &scale));
+    request->task.params.v_scale = scale * request->task.matrix.weight_scale;
+    return FAR_OK;
 }

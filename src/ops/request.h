@@ -7,9 +7,9 @@
 
 #include <farattn/attention.h>
 
-/* A last stage with ReRoPE has the most: nine tensors, two each of tables and ids, the lists of its sequences, and
- * the caller's scratch. */
-enum { FAR_MAX_OPERANDS = 19 };
+/* A last stage with ReRoPE has the most: nine tensors, two each of tables and ids, five lists of its sequences, six
+ * score options, and the caller's scratch. */
+enum { FAR_MAX_OPERANDS = 25 };
 
 typedef struct far_request {
     far_submission submission;
@@ -53,6 +53,10 @@ far_status far_request_add_result(far_request *request, const far_tensor *out, c
 
 /* Adds Q and K, with the scale, the bias and the mask. */
 far_status far_request_add_scoring(far_request *request, const far_attention *attention);
+
+/* See scores.h. The task has its lengths already. The matrix is added after the result. */
+far_status far_request_add_score_options(far_request *request, const far_attention *attention);
+far_status far_request_add_matrix(far_request *request, const far_attention *attention);
 
 /* Makes the task a ragged one, whose grid has the sequences and their bounds. Q and K have their limits checked. */
 far_status far_request_add_sequences(far_request *request, const far_attention *attention);

@@ -138,8 +138,7 @@ far_status far_request_add_storage(far_request *request, const far_attention *at
     /* No key is read from an empty tensor, but a path may still want an address for it. */
     if (!task->buffers[slot]) {
         const far_format format = {view->format.type, FAR_ALIGNED, view->format.width};
-        far_task_bind(task, slot, task->buffers[FAR_SLOT_WORKSPACE],
-                      (far_view){.format = format, .group = view->group});
+        far_task_bind(task, slot, task->buffers[FAR_SLOT_WORKSPACE], (far_view){.format = format});
     }
     if (!attention->sequences->vllm_layout)
         return FAR_OK;

@@ -95,6 +95,8 @@ static far_status append(far_request *request, const far_state *state, const far
 {
     FAR_TRY(check_unfinished(state, "state"));
     FAR_REQUIRE(stage, "stage is NULL");
+    FAR_REQUIRE(!far_tensor_is_given(&stage->matrix) && !stage->matrix_kind,
+                "the stage has matrix or matrix_kind set; only far_attend() writes one");
     FAR_TRY(far_request_add_scoring(request, stage));
     FAR_TRY(far_request_add_values(request, stage));
     FAR_TRY(add_state(request, state, &own, FAR_READ | FAR_WRITE, stage->v.shape[FAR_DIM]));
@@ -153,7 +155,9 @@ static far_status score(far_request *request, const far_state *state, const far_
                 stage->sparse   ? "sparse"
                 : stage->rerope ? "rerope"
                                 : "sequences");
+    FAR_REQUIRE(stage->dropout.rate == 0, "the stage has dropout set, and such a stage has no key scores");
     FAR_TRY(far_request_add_scoring(request, stage));
+    request->task.params.scoring.options &= ~FAR_SINK_LOGITS; /* the state has them already */
     FAR_TRY(add_state(request, state, &own, FAR_READ, 0));
     const far_grid *grid = &request->task.params.grid;
     const far_expected expected = {FAR_SLOT_OUT, "scores",       FAR_WRITE, {grid->batches, grid->heads, grid->keys, 1},

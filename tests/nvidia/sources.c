@@ -17,7 +17,7 @@ typedef struct {
     int dim, v_dim;
     int rung;
     far_walk walk;
-    int traits;
+    int traits, options;
 } sample;
 
 enum { MMA = 1, STEP = 2, RAGGED = 4, PAGED = 8 | RAGGED, VLLM = 16 | PAGED, V_IN_K = 32 };
@@ -42,6 +42,11 @@ static const sample samples[] = {
     {"key-scores-128", FAR_LOOP_KEY_SCORES, FAR_F16, FAR_F16, 128, 0, 0},
     {"ragged-128", FAR_LOOP_ATTEND, FAR_F16, FAR_F16, 128, 128, .traits = RAGGED},
     {"paged-128", FAR_LOOP_ATTEND, FAR_F16, FAR_F16, 128, 128, .traits = PAGED},
+    {"bias-128", FAR_LOOP_ATTEND, FAR_F16, FAR_F16, 128, 128, .options = FAR_BIAS},
+    {"masks-128", FAR_LOOP_ATTEND, FAR_F16, FAR_F16, 128, 128, .options = FAR_MASK | FAR_PREFIX | FAR_IDS},
+    {"softcap-128", FAR_LOOP_ATTEND, FAR_F16, FAR_F16, 128, 128, .options = FAR_SOFTCAP},
+    {"alibi-dropout-128", FAR_LOOP_ATTEND, FAR_F16, FAR_F16, 128, 128, .options = FAR_ALIBI | FAR_DROPOUT},
+    {"matrix-vertical-slash-128", FAR_LOOP_MATRIX, FAR_F16, FAR_F16, 128, 0, 0, FAR_WALK_VERTICAL_SLASH, 0, FAR_BIAS},
     {"mma-128", FAR_LOOP_ATTEND, FAR_F16, FAR_F16, 128, 128, .traits = MMA},
     {"mma-256-small-bf16", FAR_LOOP_ATTEND, FAR_BF16, FAR_BF16, 256, 256, 1, .traits = MMA},
     {"mma-vllm-128", FAR_LOOP_ATTEND, FAR_F16, FAR_F16, 128, 128, .traits = MMA | VLLM},
@@ -62,12 +67,15 @@ static far_task task_of(const sample *s)
 {
     far_task task = {.params.scale = 1, .walk = s->walk, .kind = has(s, STEP) ? FAR_STEPS : FAR_PROMPTS};
     far_view *views = task.params.views;
+    task.params.scoring.options = s->options;
+    views[FAR_SLOT_BIAS].format.type = FAR_F16;
     task.batch.planning.sequences = has(s, RAGGED);
     task.params.paging.page_size = has(s, PAGED);
-    views[FAR_SLOT_Q].format = (far_format){(int)s->q_type, FAR_ALIGNED, s->dim};
-    views[FAR_SLOT_K].format = (far_format){(int)s->kv_type, has(s, VLLM) ? FAR_PIECES : FAR_ALIGNED, s->dim};
+    views[FAR_SLOT_Q].format = (far_format){(short)s->q_type, FAR_ALIGNED, s->dim};
+    views[FAR_SLOT_K].format = (far_format){(short)s->kv_type, has(s, VLLM) ? FAR_PIECES : FAR_ALIGNED, s->dim};
     if (s->v_dim)
-        views[FAR_SLOT_V].format = (far_format){(int)s->kv_type, has(s, VLLM) ? FAR_STRIDED : FAR_ALIGNED, s->v_dim};
+        views[FAR_SLOT_V].format = (far_format){(short)s->kv_type, has(s, VLLM) ? FAR_STRIDED : FAR_ALIGNED, s->v_dim};
+    views[FAR_SLOT_OUT].format = (far_format){(short)s->q_type, FAR_ALIGNED, s->v_dim};
     views[FAR_SLOT_V].offset = !has(s, V_IN_K);
     return task;
 }

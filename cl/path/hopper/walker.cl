@@ -74,7 +74,7 @@ INLINE void walk_item(walker *w, local ring *r, const job *j, int item)
     segment upcoming = NO_KEYS;
     if (wants) {
         keys = walk_begin(j, &own.block);
-        walk_next(j, &own.block, &keys, &upcoming);
+        next_seen(j, &own.block, &keys, &upcoming);
     }
 
     for (int starts = FIRST | FIRST_OF_Q;;) {
@@ -85,7 +85,7 @@ INLINE void walk_item(walker *w, local ring *r, const job *j, int item)
         int flags = 0;
         own.segment = upcoming;
         if (wants && rank == (lowest & ~can_wait)) {
-            wants = walk_next(j, &own.block, &keys, &upcoming);
+            wants = next_seen(j, &own.block, &keys, &upcoming);
             const bool changes_q = OTHER_Q && upcoming.other != own.segment.other;
             const int ends = !wants ? LAST | LAST_OF_Q : changes_q ? LAST_OF_Q : 0;
             flags = VISIT | starts | ends | (own.segment.edge ? EDGE : 0);

@@ -224,7 +224,7 @@ INLINE bool next_segment(tile *t, const job *j, const block *b, feed *f, segment
         FOR_UNROLLED (i, STAGES - 1)
             f->queue[i] = f->queue[i + 1];
         segment *newest = &f->queue[STAGES - 1];
-        f->has_ended = f->has_ended || !walk_next(j, b, &f->walk, newest);
+        f->has_ended = f->has_ended || !next_seen(j, b, &f->walk, newest);
         if (f->has_ended)
             newest->count = 0;
         else
