@@ -41,6 +41,9 @@ FAR_API const char *far_error_message(void);
  * may include the previous text. */
 FAR_API __attribute__((format(printf, 1, 2))) void far_set_message(const char *format, ...);
 
+/* Likewise for an OpenCL error code. `action` completes "OpenCL could not ...". */
+FAR_API void far_set_opencl_message(cl_int code, const char *action);
+
 /* The library's version, "major.minor.patch". */
 FAR_API const char *far_version(void);
 

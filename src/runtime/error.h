@@ -10,8 +10,6 @@
 /* Sets the message and evaluates to the status. */
 #define FAR_FAIL(status, ...) (far_set_message(__VA_ARGS__), (far_status)(status))
 
-void far_set_opencl_message(cl_int code, const char *action);
-
 /* The status for an OpenCL return code. `action` completes "OpenCL could not ...". */
 static inline far_status far_opencl(cl_int code, const char *action)
 {
