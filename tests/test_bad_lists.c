@@ -124,8 +124,10 @@ static void add_spoilt(Suite *suite, batch_case spec, spoilt_entry entry)
 static const batch_case features[] = {
     {{"window", .options = {.window = FAR_SET(9)}, .heads = 1}, SEQUENCES({2, 9}, {30, KEYS}, {1, 12})},
     {{"vLLM's layout", .options = {.causal = true}, .heads = 1, VLLM_PAGES}, SEQUENCES({2, 9}, {30, KEYS}, {1, 12})},
-    {{"ReRoPE", .options = {.causal = true}, .heads = 1, .rerope = {9}}, SEQUENCES({2, 9}, {30, KEYS}, {1, 12})},
-    {{"patterns", .sparse = {{{ESTIMATED(50, 50)}, {SELECTED(1)}}}}, SEQUENCES({2, 9}, {KEYS, KEYS}, {1, 12})},
+    {{"ReRoPE", .options = {.causal = true}, .heads = 1, .rerope = {9}, .reach = FAST_PATHS},
+     SEQUENCES({2, 9}, {30, KEYS}, {1, 12})},
+    {{"patterns", .sparse = {{{ESTIMATED(50, 50)}, {SELECTED(1)}}}, .reach = FAST_PATHS},
+     SEQUENCES({2, 9}, {KEYS, KEYS}, {1, 12})},
     {{"split decode", .heads = 1}, SEQUENCES({1, 9}, {1, 700}, {1, 12}), .bounded = true},
 };
 

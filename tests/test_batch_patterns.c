@@ -10,6 +10,11 @@
 /* Fresh prompts, prefixes of whole blocks and not, a step of two queries, and a decode. */
 #define SERVED SEQUENCES({400, 400}, {130, 130 + 256}, {100, 100 + 270}, {257, 257}, {2, 2 + 320}, {1, 2049})
 
+static const batch_case on_every_path[] = {
+    {{"one stream for all heads", STREAM}, SERVED, PAGES_OF(16), .after_prefix = true},
+    {{"given lines", .sparse = {GIVEN_LINES}}, SERVED, PAGES_OF(16), .after_prefix = true},
+};
+
 static const batch_case sparse[] = {
     {{"fresh prompts alone take patterns", EVERY_KIND, .repeats = 1}, SERVED, PAGES_OF(16)},
     {{"after a prefix too", EVERY_KIND}, SERVED, PAGES_OF(16), .after_prefix = true},
@@ -21,8 +26,8 @@ static const batch_case sparse[] = {
      .after_prefix = true,
      .bounded = true,
      .slack = 3000},
-    {{"packed", EVERY_KIND, .reach = FAST_PATHS}, SERVED, .after_prefix = true, .stray_rows = 3},
-    {{"left-padded", EVERY_KIND, .reach = FAST_PATHS},
+    {{"packed", EVERY_KIND}, SERVED, .after_prefix = true, .stray_rows = 3},
+    {{"left-padded", EVERY_KIND},
      SEQUENCES({300, 300}, {300, 428}, {300, 301}, {300, 100}),
      .storage = LEFT_PADDED,
      .queries_in_batch = true,
@@ -42,25 +47,22 @@ static const batch_case sparse[] = {
      SERVED,
      PAGES_OF(16),
      .after_prefix = true},
-    {{"one stream for all heads", STREAM}, SERVED, PAGES_OF(16), .after_prefix = true},
     {{"only dense heads", .sparse = {.pattern_count = 1}}, SERVED, PAGES_OF(16)},
     {{"dilated", .heads = 1, .sparse = {{{FAR_DILATED_2}}}},
      SEQUENCES({70, 7500}, {200, 200}, {1, 7500}),
      PAGES_OF(64),
      .after_prefix = true},
-    {{"given lines", .sparse = {GIVEN_LINES}}, SERVED, PAGES_OF(16), .after_prefix = true},
     {{"given lines of the leading prompts", .sparse = {GIVEN_LINES}}, SERVED, PAGES_OF(16), .prompts = 3},
     {{"given blocks", .sparse = {{{FAR_BLOCK_SPARSE}}, .blocks = {HOSTILE, 4}}},
      SERVED,
      PAGES_OF(16),
      .after_prefix = true,
      .bounded = true},
-    {{"a mask of blocks", .sparse = {{{FAR_BLOCK_SPARSE}}, .blocks = {SCATTERED, 3}, .as_mask = true},
-      .reach = FAST_PATHS},
+    {{"a mask of blocks", .sparse = {{{FAR_BLOCK_SPARSE}}, .blocks = {SCATTERED, 3}, .as_mask = true}},
      SERVED,
      PAGES_OF(16),
      .bounded = true},
-    {{"vLLM's pages", EVERY_KIND, VLLM_PAGES, .reach = FAST_PATHS}, SERVED, PAGES_OF(16), .after_prefix = true},
+    {{"vLLM's pages", EVERY_KIND, VLLM_PAGES}, SERVED, PAGES_OF(16), .after_prefix = true},
 
     {{"exact lines", .sparse = {{{ESTIMATED(40, 50), .exact = true}}}, .reach = GPU_PATHS},
      SERVED,
@@ -73,7 +75,21 @@ static const batch_case sparse[] = {
     {{"bf16, dim 128", EVERY_KIND, .dim = 128, .type = FAR_BF16, .reach = GPU_PATHS}, SERVED, PAGES_OF(16)},
 };
 
-PART_SUITE(sparse_batches) { add_batch_cases(suite, sparse, COUNT(sparse)); }
+/* On a CPU, the races suite takes the generic path through estimates, selections and ReRoPE. */
+static void add_on_fast_paths(Suite *suite, const batch_case *table, int count)
+{
+    for (int i = 0; i < count; i++) {
+        batch_case spec = table[i];
+        OR_DEFAULT(spec.base.reach, FAST_PATHS);
+        add_batch_case(suite, spec);
+    }
+}
+
+PART_SUITE(sparse_batches)
+{
+    add_batch_cases(suite, on_every_path, COUNT(on_every_path));
+    add_on_fast_paths(suite, sparse, COUNT(sparse));
+}
 
 #define CAUSAL .options = {.causal = true}
 #define MIXED SEQUENCES({150, 150}, {1, 1500}, {0, 9}, {70, 260}, {3, 76}, {1, 20})
@@ -95,10 +111,9 @@ static const batch_case rerope[] = {
      MIXED,
      PAGES_OF(16)},
 
-    {{"left-padded", CAUSAL, .rerope = {75}, .reach = FAST_PATHS}, PROMPTS, .storage = LEFT_PADDED},
-    {{"leaky", CAUSAL, .rerope = {75, .leak = 8}, .reach = FAST_PATHS}, PROMPTS, PAGES_OF(16)},
-    {{"prepared pairs", CAUSAL, .rerope = {75, .prepared = true}, .reach = FAST_PATHS}, PROMPTS},
-
+    {{"left-padded", CAUSAL, .rerope = {75}, .reach = GPU_PATHS}, PROMPTS, .storage = LEFT_PADDED},
+    {{"leaky", CAUSAL, .rerope = {75, .leak = 8}, .reach = GPU_PATHS}, PROMPTS, PAGES_OF(16)},
+    {{"prepared pairs", CAUSAL, .rerope = {75, .prepared = true}, .reach = GPU_PATHS}, PROMPTS},
     {{"packed", CAUSAL, .rerope = {75}, .reach = GPU_PATHS}, MIXED, .stray_rows = 2},
     {{"left-padded decodes", .rerope = {75}, .reach = GPU_PATHS}, DECODES, .storage = LEFT_PADDED},
     {{"leaky and packed", CAUSAL, .rerope = {75, .leak = 8}, .reach = GPU_PATHS}, MIXED},
@@ -118,4 +133,4 @@ static const batch_case rerope[] = {
      .bounded = true},
 };
 
-PART_SUITE(rerope_batches) { add_batch_cases(suite, rerope, COUNT(rerope)); }
+PART_SUITE(rerope_batches) { add_on_fast_paths(suite, rerope, COUNT(rerope)); }

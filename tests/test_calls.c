@@ -416,6 +416,8 @@ static void run_batches(int path, void (*run)(int path, const test_problem *p))
 {
     const batch_case specs[] = {served_batch, sparse_served_batch()};
     for (int i = 0; i < COUNT(specs); i++) {
+        if (!reaches(specs[i].base.reach, (far_path)path))
+            continue;
         const test_batch b = batch_create(specs[i]);
         blank_outputs(&b);
         run(path, &b.whole);

@@ -94,9 +94,6 @@ INNER_SUITE(positions_race_free)
 }
 
 static const batch_case batches[] = {
-    {{"packed", .options = {.causal = true}, .heads = 1, .dim = 16},
-     SEQUENCES({20, 70}, {0, 3}, {1, 9}),
-     .stray_rows = 1},
     {{"quantised pages", .kv_heads = 1, .dim = 32, .k.type = FAR_Q4_0, .v.type = FAR_E4M3},
      SEQUENCES({1, 520}, {2, 5}),
      PAGES_OF(3),

@@ -7,7 +7,8 @@
 #define GROUPED .heads = 4, .kv_heads = 2
 #define MIXED SEQUENCES({70, 70}, {1, 701}, {33, 260}, {3, 49})
 #define DECODES SEQUENCES({1, 701}, {1, 17}, {1, 1}), .bounded = true
-#define PATTERNS .sparse = {{{ESTIMATED(40, 50)}, {STREAMING(5, 20)}, {FAR_DENSE}, {SELECTED(2)}}}
+#define PATTERNS .sparse = {{{ESTIMATED(40, 50)}, {STREAMING(5, 20)}, {FAR_DENSE}, {SELECTED(2)}}}, .reach = FAST_PATHS
+#define REROPE .rerope = {30}, .reach = FAST_PATHS
 
 static const batch_case with_unused_slots[] = {
     {{"slots between sequences", CAUSAL}, MIXED, .storage = REVERSED_KEYS},
@@ -19,7 +20,7 @@ static const batch_case with_unused_slots[] = {
     {{"slots in vLLM's pages of decodes", VLLM_PAGES}, DECODES, PAGES_OF(16)},
     {{"slots in quantised pages", .k.type = FAR_Q8_0, .v.type = FAR_E4M3, .reach = FAST_PATHS}, MIXED, PAGES_OF(16)},
     {{"slots under patterns", GROUPED, PATTERNS}, SEQUENCES({333, 333}, {1, 70}, {201, 201}), PAGES_OF(64)},
-    {{"slots under ReRoPE", .rerope = {30}}, SEQUENCES({70, 70}, {1, 301}), PAGES_OF(16)},
+    {{"slots under ReRoPE", REROPE}, SEQUENCES({70, 70}, {1, 301}), PAGES_OF(16)},
 };
 
 static void collect_from(far_path path, const test_batch *b, const char *label)
@@ -56,8 +57,8 @@ static const batch_case invariant[] = {
     {{"invariant, paged", INVARIANT, .heads = 4, .kv_heads = 1}, PAGES_OF(16)},
     {{"invariant, paged and bounded", INVARIANT, .kv_heads = 1}, PAGES_OF(16), .bounded = true},
     {{"invariant, in a window", .options = {.window = FAR_SET(800), .sinks = 4, .batch_invariant = true}}},
-    {{"invariant, with patterns", INVARIANT, GROUPED, PATTERNS, .reach = FAST_PATHS}, PAGES_OF(16), .bounded = true},
-    {{"invariant, with ReRoPE", INVARIANT, .rerope = {75}, .reach = FAST_PATHS}, PAGES_OF(16), .bounded = true},
+    {{"invariant, with patterns", INVARIANT, GROUPED, PATTERNS}, PAGES_OF(16), .bounded = true},
+    {{"invariant, with ReRoPE", INVARIANT, REROPE}, PAGES_OF(16), .bounded = true},
 };
 
 /* Each of the others is compared with the first, in the sequences that they have in common. */
@@ -138,7 +139,7 @@ static const batch_case stepped[] = {
     {{"steps over pages", CAUSAL, GROUPED}, ALL_STEPS, PAGES_OF(16)},
     {{"steps over vLLM's pages", CAUSAL, GROUPED, VLLM_PAGES}, ALL_STEPS, PAGES_OF(16)},
     {{"steps in a window", .options = {.window = FAR_SET(60), .sinks = 4}}, ALL_STEPS, PAGES_OF(8)},
-    {{"steps with ReRoPE", CAUSAL, .rerope = {75}}, ALL_STEPS, PAGES_OF(16)},
+    {{"steps with ReRoPE", CAUSAL, REROPE}, ALL_STEPS, PAGES_OF(16)},
 };
 
 /* Each step writes its own rows of what the reference takes as one call. */
@@ -212,8 +213,8 @@ static void run_stages(const void *row, far_path path)
 PART_SUITE(steps)
 {
     for (int i = 0; i < COUNT(stepped); i++)
-        add_row_on_paths(suite, stepped[i].base.name, prefill_then_decode, &stepped[i]);
+        add_row_across_paths(suite, stepped[i].base.reach, stepped[i].base.name, prefill_then_decode, &stepped[i]);
     add_on_paths(suite, steps_over_slices_equal_one_causal_call);
     for (int i = 0; i < COUNT(staged); i++)
-        add_row_on_paths(suite, staged[i][1].base.name, run_stages, staged[i]);
+        add_row_across_paths(suite, staged[i][1].base.reach, staged[i][1].base.name, run_stages, staged[i]);
 }

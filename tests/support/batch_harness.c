@@ -12,6 +12,7 @@ batch_case sparse_served_batch(void)
 {
     batch_case spec = served_batch;
     spec.base.sparse = mixed_heads.sparse;
+    spec.base.reach = FAST_PATHS;
     spec.after_prefix = true;
     return spec;
 }

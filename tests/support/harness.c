@@ -30,7 +30,7 @@ static int trial_count;
 START_TEST(table_row) { trials[_i].run(trials[_i].row, trials[_i].path); }
 END_TEST
 
-static bool reaches(case_reach reach, far_path path)
+bool reaches(case_reach reach, far_path path)
 {
     const bool compiles_freely = settings.thorough || rig.info.type != CL_DEVICE_TYPE_CPU;
     return compiles_freely || reach == EVERY_PATH || (reach == FAST_PATHS && path == FAR_PATH_CPU);

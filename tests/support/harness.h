@@ -17,6 +17,8 @@ extern const test_case mixed_heads;
 /* Returns true if it has skipped the running test because the device gains nothing from splitting keys. */
 bool lacks_splitting(void);
 
+bool reaches(case_reach reach, far_path path);
+
 typedef void row_runner(const void *row, far_path path);
 
 /* `row` must outlast the suite. */
