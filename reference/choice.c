@@ -19,7 +19,7 @@ static void softmax(const reference_stage *row, int64_t keys, double *weights)
 {
     double largest = -HUGE_VAL, total = 0;
     for (int64_t key = 0; key < keys; key++) {
-        weights[key] = reference_logit(row, key);
+        weights[key] = reference_product(row, key);
         largest = fmax(largest, weights[key]);
     }
     for (int64_t key = 0; key < keys; key++) {

@@ -8,14 +8,16 @@ int64_t reference_offset(const far_attention *attention)
     return REFERENCE_GIVEN(a->q_offset) ? a->q_offset.value : a->k.shape[FAR_TOKENS] - a->q.shape[FAR_TOKENS];
 }
 
-bool reference_sees(const far_attention *attention, int64_t query, int64_t key)
+static int64_t distance_of(const far_attention *a, int64_t query, int64_t key)
 {
-    const far_attention *a = attention;
-    const int64_t distance = query + reference_offset(a) - key;
+    return query + reference_offset(a) - key;
+}
+
+static bool in_windows(const far_attention *a, int64_t query, int64_t key)
+{
+    const int64_t distance = distance_of(a, query, key);
     const bool sink = key < a->sinks;
 
-    if (a->causal && distance < 0)
-        return false;
     if (REFERENCE_GIVEN(a->window_right) && distance < -a->window_right.value)
         return false;
     if (REFERENCE_GIVEN(a->window_left) && distance > a->window_left.value && !sink)
@@ -25,16 +27,20 @@ bool reference_sees(const far_attention *attention, int64_t query, int64_t key)
     return a->complement ? distance >= a->window.value : distance >= 0 && (distance < a->window.value || sink);
 }
 
-static double bias_of(const reference_stage *stage, int64_t key)
+bool reference_sees(const far_attention *attention, int64_t query, int64_t key)
 {
-    return stage->bias ? stage->bias[stage->attention->bias.shape[FAR_DIM] == 1 ? 0 : key] : 0;
+    const bool is_ahead = distance_of(attention, query, key) < 0;
+    return !(attention->causal && is_ahead) && in_windows(attention, query, key);
 }
 
 static bool stage_sees(const reference_stage *stage, int64_t query, int64_t key)
 {
-    if (bias_of(stage, key) == -HUGE_VAL)
+    const far_attention *a = stage->attention;
+    if (reference_hidden(a, &stage->options, key))
         return false;
-    return stage->seen ? stage->seen[key] : reference_sees(stage->attention, query, key);
+    if (stage->seen)
+        return stage->seen[key];
+    return reference_in_prefix(a, &stage->options, key) ? in_windows(a, query, key) : reference_sees(a, query, key);
 }
 
 double reference_dot(const float *a, const float *b, int64_t dim)
@@ -47,14 +53,40 @@ double reference_dot(const float *a, const float *b, int64_t dim)
 
 double reference_factor(far_optional_real scale) { return REFERENCE_GIVEN(scale) ? scale.value : 1; }
 
-double reference_logit(const reference_stage *stage, int64_t key)
+double reference_product(const reference_stage *stage, int64_t key)
 {
     const far_attention *a = stage->attention;
     const int64_t dim = a->q.shape[FAR_DIM];
     const double dot = a->rerope ? reference_rerope_product(a, &stage->rerope, stage->query, stage->keys, key)
                                  : reference_dot(stage->query, stage->keys + key * dim, dim);
     const double scale = REFERENCE_GIVEN(a->scale) ? a->scale.value : 1 / sqrt((double)dim);
-    return dot * reference_factor(a->k_scale) * scale + bias_of(stage, key);
+    return dot * reference_factor(a->k_scale) * scale;
+}
+
+static double logit_of(const reference_stage *stage, int64_t query, int64_t key)
+{
+    const far_attention *a = stage->attention;
+    return reference_capped(a, reference_product(stage, key)) +
+           reference_added(a, &stage->options, distance_of(a, query, key), key);
+}
+
+static double dropout_of(const reference_stage *stage, int64_t query, int64_t key)
+{
+    return reference_dropout(stage->attention->dropout, stage->options.batch, stage->options.head, query, key);
+}
+
+static double sink_logit_of(const reference_stage *stage)
+{
+    return stage->options.sink_logit ? (double)*stage->options.sink_logit : -HUGE_VAL;
+}
+
+static double largest_logit(const reference_stage *stage, int64_t query)
+{
+    double largest = sink_logit_of(stage);
+    for (int64_t key = 0; key < stage->attention->k.shape[FAR_TOKENS]; key++)
+        if (stage_sees(stage, query, key))
+            largest = fmax(largest, logit_of(stage, query, key));
+    return largest;
 }
 
 reference_row reference_attend(const reference_stage *stages, int stage_count, int64_t query)
@@ -64,17 +96,18 @@ reference_row reference_attend(const reference_stage *stages, int stage_count, i
 
     double largest = -HUGE_VAL;
     for (const reference_stage *stage = stages; stage < end; stage++)
-        for (int64_t key = 0; key < stage->attention->k.shape[FAR_TOKENS]; key++)
-            if (stage_sees(stage, query, key))
-                largest = fmax(largest, reference_logit(stage, key));
+        largest = fmax(largest, largest_logit(stage, query));
+    if (largest == -HUGE_VAL)
+        return row;
 
     double total = 0, squares = 0;
-    for (const reference_stage *stage = stages; stage < end; stage++)
+    for (const reference_stage *stage = stages; stage < end; stage++) {
+        total += exp(sink_logit_of(stage) - largest);
         for (int64_t key = 0; key < stage->attention->k.shape[FAR_TOKENS]; key++) {
             if (!stage_sees(stage, query, key))
                 continue;
-            const double weight = exp(reference_logit(stage, key) - largest);
-            const double share = weight * reference_factor(stage->attention->v_scale);
+            const double weight = exp(logit_of(stage, query, key) - largest);
+            const double share = weight * dropout_of(stage, query, key) * reference_factor(stage->attention->v_scale);
             total += weight;
             for (int64_t d = 0; d < row.dim; d++) {
                 const double term = share * (double)stage->values[key * row.dim + d];
@@ -82,8 +115,7 @@ reference_row reference_attend(const reference_stage *stages, int stage_count, i
                 squares += term * term;
             }
         }
-    if (total == 0)
-        return row;
+    }
 
     for (int64_t d = 0; d < row.dim; d++) {
         squares += row.out[d] * row.out[d];
@@ -98,7 +130,22 @@ void reference_add_scores(const reference_stage *stage, int64_t query, double ls
 {
     for (int64_t key = 0; key < stage->attention->k.shape[FAR_TOKENS]; key++)
         if (stage_sees(stage, query, key))
-            scores[key] += exp(reference_logit(stage, key) - lse);
+            scores[key] += exp(logit_of(stage, query, key) - lse);
+}
+
+double reference_matrix(const reference_stage *stage, int64_t query, double lse, int64_t key)
+{
+    const bool is_seen = stage_sees(stage, query, key);
+    switch (stage->attention->matrix_kind) {
+    case FAR_SCALED_LOGITS:
+        return reference_product(stage, key);
+    case FAR_CAPPED_LOGITS:
+        return reference_capped(stage->attention, reference_product(stage, key));
+    case FAR_LOGITS:
+        return is_seen ? logit_of(stage, query, key) : -HUGE_VAL;
+    default:
+        return is_seen ? exp(logit_of(stage, query, key) - lse) * dropout_of(stage, query, key) : 0;
+    }
 }
 
 double reference_error(const reference_row *row, const float *got)

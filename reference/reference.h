@@ -4,6 +4,7 @@
 #define REFERENCE_H
 
 #include "rope.h"
+#include "scores.h"
 
 #define REFERENCE_GIVEN(option) ((option).set || (option).value != 0)
 
@@ -14,9 +15,9 @@ typedef struct reference_stage {
     const float *query;             /* [dim] */
     const float *keys;              /* [keys, dim] of the query's KV head */
     const float *values;            /* [keys, v_dim] */
-    const bool *seen;               /* optional, [keys]: the keys that the query sees, in place of the options */
-    const float *bias;              /* optional: the query's row of the attention's bias, [keys or 1] */
-    reference_rerope rerope;        /* read if the attention has ReRoPE */
+    const bool *seen;               /* optional, [keys]: the keys that the pattern shows, in place of the windows */
+    reference_options options;
+    reference_rerope rerope; /* read if the attention has ReRoPE */
 } reference_stage;
 
 typedef struct reference_row {
@@ -29,19 +30,25 @@ typedef struct reference_row {
 /* q_offset, or its default. */
 int64_t reference_offset(const far_attention *attention);
 
+/* By `causal` and the windows alone. */
 bool reference_sees(const far_attention *attention, int64_t query, int64_t key);
 
 /* k_scale or v_scale, or their default. */
 double reference_factor(far_optional_real scale);
 
 double reference_dot(const float *a, const float *b, int64_t dim);
-double reference_logit(const reference_stage *stage, int64_t key);
+
+/* scale q.k */
+double reference_product(const reference_stage *stage, int64_t key);
 
 /* One softmax over all the stages, for the query with this index. */
 reference_row reference_attend(const reference_stage *stages, int stage_count, int64_t query);
 
 /* Adds the query's weight for each key of the stage to `scores`, given the lse over all stages. */
 void reference_add_scores(const reference_stage *stage, int64_t query, double lse, double *scores);
+
+/* An element of the stage's score matrix, given the query's lse. */
+double reference_matrix(const reference_stage *stage, int64_t query, double lse, int64_t key);
 
 /* |got - out| / magnitude; infinite if `got` holds a NaN, or is not zero for a query that sees no key. */
 double reference_error(const reference_row *row, const float *got);

@@ -265,7 +265,7 @@ reference_stage stage_of(const test_problem *problem, int64_t batch, int64_t hea
         .query = array_row(&problem->q, batch, head, query),
         .keys = array_row(&problem->k, batch, kv_head, 0),
         .values = array_row(&problem->v, batch, kv_head, 0),
-        .bias = broadcast_row(&problem->bias, batch, head, query),
+        .options = {batch, head, broadcast_row(&problem->bias, batch, head, query)},
         .rerope = rerope,
     };
 }
