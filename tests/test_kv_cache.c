@@ -2,6 +2,7 @@
 #include "support/conversation.h"
 
 #include <integers.h>
+#include <math.h>
 
 enum { MAX_CUTS = 6 };
 
@@ -100,7 +101,8 @@ static const conversation_case typed[] = {
     {{"f32 stored as f16", .k.type = FAR_F32, .v.type = FAR_F32}, .options = {FAR_F16}},
     {{"e5m2 and q4_0"}, .options = {FAR_E5M2, .v_type = FAR_Q4_0, .k_scale = FAR_SET(0.125)}},
     {{"q8_0 and e4m3"}, .options = {FAR_Q8_0, .v_type = FAR_E4M3, .v_scale = FAR_SET(4)}},
-    {{"v in scaled k", .v_in_k = true}, .options = {FAR_E4M3, .k_scale = FAR_SET(0.25)}},
+    {{"v in k", .v_in_k = true}},
+    {{"v in scaled k", .v_in_k = true, .reach = GPU_PATHS}, .options = {FAR_E4M3, .k_scale = FAR_SET(0.25)}},
     {{"a narrow v in k", .v_dim = 32, .v_in_k = true, .reach = GPU_PATHS}},
 };
 
@@ -127,6 +129,8 @@ typedef struct call_case {
     int kind;
 } call_case;
 
+static bool has_whole_heads(int kind) { return kind != SPANNING && kind != ON_HOST_IN_PIECES; }
+
 static void run_call(const void *row, far_path path)
 {
     const call_case *c = row;
@@ -135,8 +139,7 @@ static void run_call(const void *row, far_path path)
     store_only(&self, c->stored);
 
     const far_attention step = closing_step(&self);
-    const bool has_whole_heads = c->kind != SPANNING && c->kind != ON_HOST_IN_PIECES;
-    if ((step.sparse || step.batch_invariant) && c->stored && !has_whole_heads) {
+    if ((step.sparse || step.batch_invariant) && c->stored && !has_whole_heads(c->kind)) {
         expect_refusal(far_kv_cache_step(self.cache, &step, NULL), FAR_UNSUPPORTED,
                        step.sparse ? "sparse" : "batch_invariant");
         expect_nothing_written(&self.problem);
@@ -175,8 +178,113 @@ static const call_case calls[] = {
      128},
 };
 
+enum { QUERIES = 150, KEYS = 300, HEADS = 6, STORED = 100 };
+
+/* Whole numbers below `limit`, in runs. */
+static far_tensor runs(const char *name, far_type type, const int64_t shape[FAR_AXES], int limit)
+{
+    const test_array array = array_create(name, type, shape, PADDED);
+    for (int64_t i = 0; i < far_tensor_elements(&array.tensor); i++)
+        array.entries[i] = (int32_t)(i / 7 % limit);
+    array_write(&array);
+    return array.tensor;
+}
+
+static far_tensor normal(const char *name, const int64_t shape[FAR_AXES])
+{
+    return normal_array(name, FAR_F32, shape, PADDED, "scores").tensor;
+}
+
+typedef enum score_case { BY_HEAD, BY_KEY, ENDING_EARLY, MATRIX, DROPOUT, SCORE_CASES } score_case;
+
+/* The short masks end one key into a piece of a spanning cache, and of one on the host. */
+static void add_score_options(far_attention *call, score_case which)
+{
+    call->causal = true;
+    if (which == BY_HEAD) {
+        call->alibi.max_bias = 8;
+        call->softcap = 3;
+        call->sink_logits = normal("sink_logits", SHAPE(1, HEADS, 1, 1));
+    } else if (which == BY_KEY) {
+        call->mask = runs("mask", FAR_BOOL, SHAPE(1, HEADS, QUERIES, KEYS), 5);
+        call->prefix = runs("prefix", FAR_BOOL, SHAPE(1, 1, 1, KEYS), 2);
+        call->q_sequence_ids = runs("query ids", FAR_I32, SHAPE(1, 1, QUERIES, 1), 3);
+        call->k_sequence_ids = runs("key ids", FAR_I32, SHAPE(1, 1, KEYS, 1), 3);
+    } else if (which == ENDING_EARLY) {
+        call->bias = normal("bias", SHAPE(1, 1, QUERIES, 211));
+        call->prefix = runs("prefix", FAR_BOOL, SHAPE(1, 1, 1, 197), 3);
+    } else if (which == DROPOUT) {
+        call->dropout = (far_dropout){0.5, 1};
+    }
+}
+
+/* Reads the array again. Either result may be off by the bound, on values of about 1. */
+static void expect_near_last_read(const test_array *output, double bound)
+{
+    const float *before = test_copy(output->values, array_bytes(output));
+    array_read(output);
+    for (size_t i = 0; i < array_bytes(output) / sizeof(float); i++)
+        if (output->values[i] != before[i] && !(fabsf(output->values[i] - before[i]) <= 2 * bound))
+            ck_abort_msg("%s is %g, not %g, at %s", output->name, output->values[i], before[i], array_place(output, i));
+}
+
+/* Other suites judge far_attend() on these options, so here it is the reference. */
+static void run_score_case(const void *row, far_path path)
+{
+    const int kind = *(const int *)row / SCORE_CASES;
+    const score_case which = *(const int *)row % SCORE_CASES;
+    conversation self = conversation_describe((test_case){"scores", QUERIES, KEYS, .heads = HEADS, .kv_heads = 3},
+                                              cache_kinds[kind], (far_kv_cache_options){0});
+    const test_array matrix = array_create("matrix", FAR_F32, SHAPE(1, HEADS, QUERIES, KEYS), PADDED);
+    const test_array *outputs[] = {&self.problem.out, &self.problem.lse, &matrix};
+    const int output_count = which == MATRIX ? 3 : 2;
+    add_score_options(&self.problem.call, which);
+    if (which == MATRIX)
+        self.problem.call.matrix = matrix.tensor;
+    attend(rig.contexts[path], &self.problem, (far_call){0});
+    for (int i = 0; i < output_count; i++) {
+        array_read(outputs[i]);
+        array_poison(outputs[i]);
+    }
+
+    conversation_open(&self, rig.contexts[path]);
+    store_only(&self, STORED);
+    const far_attention step = closing_step(&self);
+    const far_status status = far_kv_cache_step(self.cache, &step, NULL);
+    if ((which == MATRIX && !has_whole_heads(kind)) || (which == DROPOUT && kind != GROWING)) {
+        expect_refusal(status, FAR_UNSUPPORTED, which == MATRIX ? "matrix" : "dropout");
+        expect_nothing_written(&self.problem);
+        return;
+    }
+    expect_ok(status);
+    for (int i = 0; i < output_count; i++)
+        expect_near_last_read(outputs[i], reference_bound(&step));
+}
+
+START_TEST(slopes_go_by_a_head_s_place_in_the_cache)
+{
+    const cache_kind in_parts = {"in parts", .part_heads = 1};
+    conversation self = usual_conversation(rig.contexts[FAR_PATH_AUTO], in_parts, 100);
+    for (int max_bias = 4; max_bias <= 8; max_bias += 4) {
+        self.problem.call.alibi.max_bias = max_bias;
+        attend(self.context, &self.problem, (far_call){0});
+        array_read(&self.problem.out);
+        array_poison(&self.problem.out);
+        far_kv_cache_reset(self.cache);
+        feed_the_rest(&self);
+        expect_near_last_read(&self.problem.out, reference_bound(&self.problem.call));
+    }
+}
+END_TEST
+
 PART_SUITE(kv_cache_options)
 {
+    static const char *const names[SCORE_CASES] = {"options by head", "masks by key", "masks that end early",
+                                                   "a matrix", "dropout"};
+    for (int i = 0; i < LOSSLESS_KINDS * SCORE_CASES; i++)
+        add_row_within(suite, FAST_PATHS, format("%s, %s", names[i % SCORE_CASES], cache_kinds[i / SCORE_CASES].name),
+                       run_score_case, test_copy(&i, sizeof i));
+    add_test(suite, slopes_go_by_a_head_s_place_in_the_cache);
     for (int i = 0; i < COUNT(calls); i++)
         for (int kind = 0; kind < LOSSLESS_KINDS; kind++) {
             call_case c = calls[i];

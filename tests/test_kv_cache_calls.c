@@ -408,7 +408,7 @@ START_TEST(bad_options_are_refused)
         {"capacity", {SMALL, .capacity = -1}},
         {"reserve", {SMALL, .reserve = 11, .capacity = 10}},
         {"max_buffer_bytes", {SMALL, .max_buffer_bytes = 127}},
-        {"device_budget", {SMALL, .device_budget = 1039}},
+        {"device_budget", {SMALL, .device_budget = 1055}},
         {"device_budget", {SMALL, .device_budget = 1 << 20, .snap = {64}}},
         {"snap.keep", {SMALL, .snap = {-1}}},
         {"snap.keep", {SMALL, .capacity = 63, .snap = {64}}},
@@ -433,7 +433,7 @@ START_TEST(the_least_memory_is_enough)
     const test_case inputs = {"least", 12, 12, {.causal = true}, .heads = 4, .kv_heads = 2};
     conversation self = conversation_describe(inputs, cache_kinds[GROWING], (far_kv_cache_options){0});
     self.options.max_buffer_bytes = _i ? 0 : 128;
-    self.options.device_budget = _i ? 1040 : 0;
+    self.options.device_budget = _i ? 1056 : 0;
     conversation_open(&self, CONTEXT);
     feed(&self, 5, (far_call){0});
     feed_the_rest(&self);
@@ -490,12 +490,13 @@ START_TEST(a_refused_step_leaves_the_cache_whole)
     feed(&self, 100, (far_call){0});
     const far_attention s = step_of(&self, 100, 200);
     const far_pattern patterns[5] = {{FAR_DENSE}};
-    const far_tensor narrow_bias = array_create("bias", FAR_F32, SHAPE(1, 1, 1, 299), PADDED).tensor;
+    const far_tensor wide_bias = array_create("bias", FAR_F32, SHAPE(1, 1, 1, 301), PADDED).tensor;
 
     expect_bad_tensors(&self, s);
-    expect_bad_step(&self, SPOILT(.bias = narrow_bias), NULL, "bias");
+    expect_bad_step(&self, SPOILT(.bias = wide_bias), NULL, "bias");
     expect_bad_step(&self, SPOILT(.window = FAR_SET(-1)), NULL, "window");
     expect_bad_step(&self, SPOILT(.window_left = FAR_SET(INT64_MIN)), NULL, "window_left");
+    expect_bad_step(&self, SPOILT(.alibi = {-1}), NULL, _i < LOSSLESS_KINDS ? "max_bias" : "alibi");
     expect_bad_step(&self, SPOILT(.sinks = 3), NULL, "sinks");
     expect_bad_step(&self, SPOILT(.scale = FAR_SET(NAN)), NULL, "scale");
     expect_bad_step(&self, SPOILT(.k_scale = FAR_SET(1)), NULL, "k_scale");
@@ -534,6 +535,7 @@ START_TEST(snapkv_refuses_what_it_cannot_honour)
     const far_attention late = step_of(&self, 85, 15);
     expect_bad_step(&self, (far_attention){.k = s.k, .v = s.v}, NULL, "snap.window");
     expect_bad_step(&self, (far_attention){late.q, s.k, s.v, late.out}, NULL, "snap.window");
+    expect_bad_step(&self, SPOILT(.alibi = {8}), NULL, "alibi");
     expect_bad_step(&self, SPOILT(.q_offset = FAR_SET(0)), NULL, "q_offset");
 
     const far_sparse dense = {&(far_pattern){FAR_DENSE}, 1};

@@ -56,14 +56,17 @@ FAR_API void far_kv_cache_destroy(far_kv_cache **cache);
  * tokens in their place. So a bias has a column for each of those, and q may have any number of tokens. Without q and
  * out, the step only stores. k and v have a float type or the cache's.
  *
- * Leave out `sequences`, `k_scale` and `v_scale`. With SnapKV, also leave out whatever goes by a key's index: the bias,
- * q_offset, windows, ReRoPE, and patterns after compression. Patterns and `batch_invariant` are FAR_UNSUPPORTED where
- * one head's tokens outgrow a buffer or the budget, except in a first step whose k and v have the cache's types. */
+ * Leave out `sequences`, `k_scale` and `v_scale`. With SnapKV, also leave out whatever goes by a key's index: all masks
+ * but `causal`, the bias, ALiBi, dropout, q_offset, ReRoPE, and patterns after compression.
+ *
+ * Patterns, `matrix` and `batch_invariant` are FAR_UNSUPPORTED where one head's tokens outgrow a buffer or the budget,
+ * except in a first step whose k and v have the cache's types. Dropout also needs all heads in one buffer and call. */
 FAR_API far_status far_kv_cache_step(far_kv_cache *cache, const far_attention *step, const far_call *call);
 
 /* Part of a step: its tensors and patterns are those of the KV heads from `first_kv_head` on, as many as k has, and of
  * their query heads. The parts come in order, with the same number of tokens, which count once the last is in. A
- * part that fails may be given again, and parts may be prepared in any order. */
+ * part that fails may be given again, and parts may be prepared in any order. alibi.max_bias gives
+ * each head the slope that it has among all the cache's. */
 FAR_API far_status far_kv_cache_step_heads(far_kv_cache *cache, int64_t first_kv_head, const far_attention *step,
                                            const far_call *call);
 

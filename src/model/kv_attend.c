@@ -48,17 +48,23 @@ static far_status attend_to_piece(attending *self, far_range piece)
     return attend_to_rows(self, piece, rows);
 }
 
+static far_range next_piece(const attending *self, far_range keys)
+{
+    return far_keys_in_part(self->step, far_kv_next_piece(self->cursor, keys));
+}
+
+/* The stage that finishes is the one that brings the sink logits. */
 static far_status append_pieces(attending *self, far_state *state, far_range keys, bool finishes)
 {
     far_chain *chain = self->cursor->chain;
     for (far_range piece; keys.first < keys.end; keys.first = piece.end) {
         far_kv_rows rows;
         far_part part;
-        piece = far_kv_next_piece(self->cursor, keys);
+        piece = next_piece(self, keys);
         FAR_TRY(far_kv_fetch(self->cursor, piece, &rows));
         FAR_TRY(describe_part(self, piece, rows, &part));
         if (!finishes || piece.end < keys.end)
-            part.call.out = part.call.lse = (far_tensor){0};
+            part.call.out = part.call.lse = part.call.sink_logits = (far_tensor){0};
         FAR_TRY(far_chain_link(chain, far_stages_append(chain->context, state, &part.call, far_chain_next(chain))));
     }
     return FAR_OK;
@@ -82,7 +88,7 @@ static far_status attend_in_stages(attending *self, far_seen_keys seen)
 
 static bool is_one_piece(const attending *self, far_seen_keys seen)
 {
-    return !seen.sinks.end && far_kv_next_piece(self->cursor, seen.band).end == seen.band.end;
+    return !seen.sinks.end && next_piece(self, seen.band).end == seen.band.end;
 }
 
 /* Only the keys that the queries may see are fetched. */
@@ -110,7 +116,6 @@ static bool source_is_whole(const far_kv_cursor *cursor)
     return !cursor->added.first && cursor->source.k.type == stored.k.type && cursor->source.v.type == stored.v.type;
 }
 
-/* For a call whose result would depend on where its keys were cut. */
 static far_status attend_uncut(attending *self, int64_t piece_tokens)
 {
     const far_range keys = self->all.along[FAR_CUT_KEYS];
@@ -120,7 +125,7 @@ static far_status attend_uncut(attending *self, int64_t piece_tokens)
         return FAR_FAIL(FAR_UNSUPPORTED,
                         "%s is set, which needs all %" PRId64 " tokens of a head at once, but only %" PRId64
                         " fit a buffer or the budget",
-                        self->step->sparse ? "sparse" : "batch_invariant", keys.end, piece_tokens);
+                        far_uncuttable_option(self->step), keys.end, piece_tokens);
     FAR_TRY(far_kv_store(self->cursor, keys.end));
     return attend_to_rows(self, keys, self->cursor->source);
 }
@@ -141,7 +146,7 @@ far_status far_kv_attend(far_kv_cursor *cursor, const far_attention *step, far_r
     const int64_t piece_tokens = far_kv_piece_tokens(cache, cursor->tiles);
     const bool at_hand = cursor->tiles->place == FAR_ON_DEVICE && keys.end <= piece_tokens;
     const bool spares_stages = keys.end > piece_tokens && source_is_whole(cursor);
-    if (at_hand || spares_stages || step->sparse || step->batch_invariant)
+    if (at_hand || spares_stages || far_uncuttable_option(step))
         return attend_uncut(&self, piece_tokens);
     return attend_to_seen_keys(&self);
 }

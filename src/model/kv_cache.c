@@ -74,15 +74,21 @@ static int64_t query_bytes(const far_kv_cache_options *o)
     return o->batch * (o->heads / o->kv_heads) * (o->v_dim + 2) * (int64_t)sizeof(float);
 }
 
+/* What a budget leaves beside ALiBi's slopes. */
+static int64_t free_budget(const far_kv_cache_options *o)
+{
+    return (int64_t)o->device_budget - o->heads * (int64_t)sizeof(float);
+}
+
 static far_status check_memory(const far_kv_cache_options *o)
 {
-    const int64_t least_budget = 2 * token_bytes(o) + query_bytes(o);
+    const int64_t lacking = 2 * token_bytes(o) + query_bytes(o) - free_budget(o);
     FAR_REQUIRE(far_kv_buffer_tokens(o) > 0,
                 "max_buffer_bytes is %" PRIu64 ", but a buffer must hold one token of one head for the whole batch",
                 o->max_buffer_bytes);
-    FAR_REQUIRE(!o->device_budget || o->device_budget >= (uint64_t)least_budget,
+    FAR_REQUIRE(!o->device_budget || lacking <= 0,
                 "device_budget is %" PRIu64 ", but must be at least %" PRId64 ", or 0 for a cache on the device",
-                o->device_budget, least_budget);
+                o->device_budget, (int64_t)o->device_budget + lacking);
     return FAR_OK;
 }
 
@@ -105,9 +111,9 @@ static far_status check_options(far_context *context, const far_kv_cache_options
 
 static int64_t state_queries(const far_kv_cache_options *o)
 {
-    const int64_t budget = (int64_t)o->device_budget;
+    const int64_t budget = free_budget(o);
     int64_t bytes = far_min(MAX_STATE_BYTES, (int64_t)o->max_buffer_bytes);
-    if (budget)
+    if (o->device_budget)
         bytes = far_min(bytes, far_min(budget / STATE_SHARE, budget - 2 * token_bytes(o)));
     return far_clamp(bytes / query_bytes(o), 1, o->capacity);
 }
@@ -121,11 +127,29 @@ far_status far_kv_need_state(far_kv_cache *cache)
                            &cache->state);
 }
 
-/* Nothing on the device is replaced later: the old would linger beside the new until its work was done. */
+far_status far_kv_need_slopes(far_kv_cache *cache, double max_bias)
+{
+    const int64_t heads = cache->options.heads;
+    if (max_bias == cache->alibi.max_bias)
+        return FAR_OK;
+    float *values = malloc((size_t)heads * sizeof *values);
+    far_tensor slopes = {.type = FAR_F32, .shape = {1, heads, 1, 1}};
+    far_status status = values ? far_alibi_slopes(heads, max_bias, values) : FAR_NO_HOST_MEMORY();
+    if (status == FAR_OK)
+        status = far_kv_constant(cache->context, values, &slopes);
+    free(values);
+    FAR_TRY(status);
+    far_tensor_free(&cache->alibi.slopes);
+    cache->alibi.slopes = slopes;
+    cache->alibi.max_bias = max_bias;
+    return FAR_OK;
+}
+
+/* These are never replaced: the old would linger beside the new until its work was done. */
 static far_status spend_budget(far_kv_cache *self)
 {
     const far_kv_cache_options *o = &self->options;
-    const int64_t slot_bytes = ((int64_t)o->device_budget - state_queries(o) * query_bytes(o)) / 2;
+    const int64_t slot_bytes = (free_budget(o) - state_queries(o) * query_bytes(o)) / 2;
     const int64_t slot_tokens = far_min(slot_bytes / token_bytes(o), far_min(far_kv_buffer_tokens(o), o->capacity));
     FAR_TRY(far_kv_need_state(self));
     return far_kv_transfer_open(&self->transfer, self->context, o, slot_tokens);
@@ -177,6 +201,7 @@ void far_kv_cache_destroy(far_kv_cache **cache)
     far_kv_tiles_free(&self->tiles);
     far_kv_tiles_free(&self->larger);
     far_state_free(&self->state);
+    far_tensor_free(&self->alibi.slopes);
     free(self);
     *cache = NULL;
 }
@@ -213,7 +238,7 @@ far_kv_cache_info far_kv_cache_describe(const far_kv_cache *cache)
     info.device_bytes = far_kv_tiles_bytes(&cache->larger) + 2 * far_kv_rows_bytes(&cache->transfer.slots[0]) +
                         state_bytes(&cache->state) + state_bytes(&cache->snap.window_state) +
                         far_packed_bytes(&cache->snap.kept) + far_packed_bytes(&cache->snap.ramp) +
-                        far_packed_bytes(&cache->snap.scores);
+                        far_packed_bytes(&cache->snap.scores) + far_packed_bytes(&cache->alibi.slopes);
     *(cache->tiles.place == FAR_ON_HOST ? &info.host_bytes : &info.device_bytes) += far_kv_tiles_bytes(&cache->tiles);
     if (cache->prompt)
         info.kept = cache->snap.kept;

@@ -20,6 +20,11 @@ struct far_kv_cache {
     far_state state;          /* for some queries of one stored head, where its keys come in stages */
 
     struct {
+        double max_bias;
+        far_tensor slopes;
+    } alibi; /* of the latest step that left the slopes to the library */
+
+    struct {
         far_tensor kept;
         far_tensor ramp; /* 0, 1, 2, ...: the picks that give every query head its KV head's new tokens */
 
@@ -48,5 +53,8 @@ static inline int64_t far_kv_stored_heads(const far_kv_cache *cache)
 
 /* Makes `state`, unless it is there. */
 far_status far_kv_need_state(far_kv_cache *cache);
+
+/* Makes `alibi` that of `max_bias`. */
+far_status far_kv_need_slopes(far_kv_cache *cache, double max_bias);
 
 #endif

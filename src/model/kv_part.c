@@ -30,7 +30,7 @@ far_seen_keys far_keys_seen_by(const far_attention *whole, const far_extent *all
         band.first = saturated_sum(first_position, 1 - whole->window.value);
     if (FAR_IS_SET(whole->window_left) && whole->window_left.value >= 0)
         band.first = far_max(band.first, saturated_sum(first_position, -whole->window_left.value));
-    if (whole->causal || FAR_IS_SET(whole->window))
+    if ((whole->causal && !far_is_given(&whole->prefix)) || FAR_IS_SET(whole->window))
         band.end = saturated_sum(offset, queries.end);
 
     band.first = far_clamp(band.first, 0, keys - 1);
@@ -45,11 +45,14 @@ static bool is_cut(const far_extent *all, const far_extent *own, far_cut cut)
     return far_range_size(own->along[cut]) != all->along[cut].end;
 }
 
+/* What a tensor may have in place of an axis's full length. */
+typedef enum shortness { FULL, MAY_BROADCAST, MAY_ALSO_END_EARLY } shortness;
+
 typedef struct cuttable {
     const char *name;
     far_tensor *tensor;
     far_cut cuts[FAR_AXES];
-    bool broadcasts;
+    shortness allowed;
 } cuttable;
 
 static far_status cut_tensor(const cuttable *c, const far_extent *all, const far_extent *own)
@@ -58,13 +61,36 @@ static far_status cut_tensor(const cuttable *c, const far_extent *all, const far
     for (int axis = 0; axis < FAR_AXES && far_is_given(c->tensor); axis++) {
         const far_cut cut = c->cuts[axis];
         const int64_t size = c->tensor->shape[axis], expected = all->along[cut].end;
-        if (!is_cut(all, own, cut) || (c->broadcasts && size == 1))
+        if (!is_cut(all, own, cut) || (c->allowed != FULL && size == 1))
             continue;
-        FAR_REQUIRE(size == expected, "%s is for %" PRId64 " %s, but the step has %" PRId64, c->name, size, units[cut],
-                    expected);
-        *c->tensor = far_tensor_slice(*c->tensor, axis, own->along[cut].first, far_range_size(own->along[cut]));
+        const bool ends_early = c->allowed == MAY_ALSO_END_EARLY && cut == FAR_CUT_KEYS && size >= 0 && size < expected;
+        FAR_REQUIRE(size == expected || ends_early, "%s is for %" PRId64 " %s, but the step has %" PRId64, c->name,
+                    size, units[cut], expected);
+        const int64_t first = far_min(own->along[cut].first, size), end = far_min(own->along[cut].end, size);
+        *c->tensor = far_tensor_slice(*c->tensor, axis, first, end - first);
     }
     return FAR_OK;
+}
+
+/* One column stands for all keys, so the last column of a mask that ends early cannot start a longer part. */
+far_range far_keys_in_part(const far_attention *whole, far_range keys)
+{
+    const far_tensor *by_key[] = {&whole->bias, &whole->mask, &whole->prefix};
+    for (size_t i = 0; i < FAR_COUNT(by_key); i++)
+        if (keys.first && by_key[i]->shape[FAR_DIM] == keys.first + 1)
+            return far_range_from(keys.first, 1);
+    return keys;
+}
+
+const char *far_uncuttable_option(const far_attention *whole)
+{
+    if (whole->sparse)
+        return "sparse";
+    if (far_is_given(&whole->matrix))
+        return "matrix";
+    if (whole->dropout.rate != 0)
+        return "dropout";
+    return whole->batch_invariant ? "batch_invariant" : NULL;
 }
 
 static far_status cut_tensors(far_part *part, const far_extent *all, const far_extent *own)
@@ -76,14 +102,21 @@ static far_status cut_tensors(far_part *part, const far_extent *all, const far_e
         {"q", &call->q, {FAR_UNCUT, FAR_CUT_HEADS, FAR_CUT_QUERIES}},
         {"out", &call->out, {FAR_UNCUT, FAR_CUT_HEADS, FAR_CUT_QUERIES}},
         {"lse", &call->lse, {FAR_UNCUT, FAR_CUT_HEADS, FAR_CUT_QUERIES}},
-        {"bias", &call->bias, {FAR_UNCUT, FAR_CUT_HEADS, FAR_CUT_QUERIES, FAR_CUT_KEYS}, true},
+        {"bias", &call->bias, {FAR_UNCUT, FAR_CUT_HEADS, FAR_CUT_QUERIES, FAR_CUT_KEYS}, MAY_ALSO_END_EARLY},
+        {"mask", &call->mask, {FAR_UNCUT, FAR_CUT_HEADS, FAR_CUT_QUERIES, FAR_CUT_KEYS}, MAY_ALSO_END_EARLY},
+        {"prefix", &call->prefix, {[FAR_DIM] = FAR_CUT_KEYS}, MAY_ALSO_END_EARLY},
+        {"q_sequence_ids", &call->q_sequence_ids, {[FAR_TOKENS] = FAR_CUT_QUERIES}},
+        {"k_sequence_ids", &call->k_sequence_ids, {[FAR_TOKENS] = FAR_CUT_KEYS}},
+        {"alibi.slopes", &call->alibi.slopes, {FAR_UNCUT, FAR_CUT_HEADS}},
+        {"sink_logits", &call->sink_logits, {FAR_UNCUT, FAR_CUT_HEADS}},
+        {"matrix", &call->matrix, {FAR_UNCUT, FAR_CUT_HEADS}},
         {"distant_q", &rerope->distant_q, {FAR_UNCUT, FAR_CUT_HEADS, FAR_CUT_QUERIES}},
         {"distant_k", &rerope->distant_k, {FAR_UNCUT, FAR_CUT_KV_HEADS, FAR_CUT_KEYS}},
         {"k_positions.ids", &rerope->k_positions.ids, {[FAR_TOKENS] = FAR_CUT_KEYS}},
         {"q_positions.ids", &rerope->q_positions.ids, {[FAR_TOKENS] = FAR_CUT_QUERIES}},
-        {"sparse.lines.columns", &sparse->lines.columns, {FAR_UNCUT, FAR_CUT_HEADS}, true},
-        {"sparse.lines.offsets", &sparse->lines.offsets, {FAR_UNCUT, FAR_CUT_HEADS}, true},
-        {"sparse.block_list", &sparse->block_list, {FAR_UNCUT, FAR_CUT_HEADS}, true},
+        {"sparse.lines.columns", &sparse->lines.columns, {FAR_UNCUT, FAR_CUT_HEADS}, MAY_BROADCAST},
+        {"sparse.lines.offsets", &sparse->lines.offsets, {FAR_UNCUT, FAR_CUT_HEADS}, MAY_BROADCAST},
+        {"sparse.block_list", &sparse->block_list, {FAR_UNCUT, FAR_CUT_HEADS}, MAY_BROADCAST},
         {"sparse.block_mask", &sparse->block_mask, {FAR_UNCUT, FAR_CUT_HEADS}},
     };
     for (size_t i = 0; i < FAR_COUNT(tensors); i++)

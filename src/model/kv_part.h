@@ -22,9 +22,15 @@ typedef struct far_part {
     far_rerope rerope;
 } far_part;
 
-/* `whole` has the extent `all`, from zero, whatever its k and v say. They are left for the caller to replace. A call
- * with patterns can be cut only along its heads. */
+/* `whole` has the extent `all`, from zero, whatever its k and v say. They are left for the caller to replace. Unless
+ * the part has all the queries and keys, far_uncuttable_option() must be NULL. */
 far_status far_part_of(const far_attention *whole, const far_extent *all, const far_extent *own, far_part *part);
+
+/* The name of an option that needs all of a head's queries and keys in one call, if one is set. */
+const char *far_uncuttable_option(const far_attention *whole);
+
+/* The start of some keys, as far as they can make a part. */
+far_range far_keys_in_part(const far_attention *whole, far_range keys);
 
 /* The keys that some queries may see: at most those in `sinks` and in `band`, which comes later and is not empty. */
 typedef struct far_seen_keys {

@@ -2,6 +2,7 @@
 
 #include "model/cache_checks.h"
 #include "model/kv_host_memory.h"
+#include "runtime/error.h"
 
 far_kv_rows far_kv_rows_shaped(const far_kv_cache_options *options, int64_t heads, int64_t tokens)
 {
@@ -50,4 +51,12 @@ void far_kv_rows_free(far_kv_rows *rows)
 {
     far_tensor_free(&rows->k);
     far_tensor_free(&rows->v);
+}
+
+far_status far_kv_constant(far_context *context, const void *contents, far_tensor *tensor)
+{
+    cl_int code = CL_SUCCESS;
+    tensor->buffer = clCreateBuffer(far_context_opencl(context), CL_MEM_READ_ONLY | CL_MEM_COPY_HOST_PTR,
+                                    (size_t)far_packed_bytes(tensor), (void *)contents, &code);
+    return far_opencl(code, "create a buffer");
 }

@@ -43,4 +43,7 @@ typedef enum far_kv_place { FAR_ON_DEVICE, FAR_ON_HOST } far_kv_place;
 far_status far_kv_rows_alloc(far_context *context, far_kv_place place, far_kv_rows *rows);
 void far_kv_rows_free(far_kv_rows *rows);
 
+/* Gives a shaped tensor a buffer with these contents. Unlike an upload, it does not wait for the context's queue. */
+far_status far_kv_constant(far_context *context, const void *contents, far_tensor *tensor);
+
 #endif

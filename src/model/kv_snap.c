@@ -29,17 +29,13 @@ static far_status check_options(const far_kv_cache *cache)
     return far_select_keys(cache->context, &empty, &(far_call){.prepare = true});
 }
 
-/* An upload would wait for the context's queue. */
 static far_status make_ramp(far_kv_cache *cache)
 {
     int32_t entries[FAR_RAMP_TOKENS];
     for (int32_t i = 0; i < FAR_RAMP_TOKENS; i++)
         entries[i] = i;
-    cl_int code = CL_SUCCESS;
-    cl_mem buffer = clCreateBuffer(far_context_opencl(cache->context), CL_MEM_READ_ONLY | CL_MEM_COPY_HOST_PTR,
-                                   sizeof entries, entries, &code);
-    cache->snap.ramp = (far_tensor){buffer, .type = FAR_I32, .shape = {1, 1, FAR_RAMP_TOKENS, 1}};
-    return far_opencl(code, "create a buffer");
+    cache->snap.ramp = (far_tensor){.type = FAR_I32, .shape = {1, 1, FAR_RAMP_TOKENS, 1}};
+    return far_kv_constant(cache->context, entries, &cache->snap.ramp);
 }
 
 far_status far_kv_snap_open(far_kv_cache *cache)
@@ -72,6 +68,11 @@ far_status far_kv_snap_check_step(const far_kv_cache *cache, const far_attention
         bool is_set;
     } by_index[] = {
         {"bias", far_is_given(&step->bias)},
+        {"alibi", step->alibi.max_bias != 0 || far_is_given(&step->alibi.slopes)},
+        {"mask", far_is_given(&step->mask)},
+        {"prefix", far_is_given(&step->prefix)},
+        {"k_sequence_ids", far_is_given(&step->k_sequence_ids)},
+        {"dropout", step->dropout.rate != 0},
         {"q_offset", FAR_IS_SET(step->q_offset)},
         {"window", FAR_IS_SET(step->window)},
         {"window_left", FAR_IS_SET(step->window_left)},
@@ -119,7 +120,8 @@ static far_status score_keys(far_kv_cache *cache, far_chain *chain, const far_at
                        far_tensor_slice(room->o, FAR_HEADS, 0, heads)};
     far_attention stage = *prompt;
     stage.q = far_tensor_slice(prompt->q, FAR_TOKENS, prompt->q.shape[FAR_TOKENS] - window, window);
-    stage.out = stage.lse = (far_tensor){0};
+    stage.out = stage.lse = stage.matrix = (far_tensor){0};
+    stage.matrix_kind = FAR_WEIGHTS;
     stage.causal = true;
     stage.sparse = NULL;
 

@@ -159,6 +159,8 @@ static far_status take_heads(far_chain *chain, void *job)
 
     for (far_range left = all; left.first < left.end;) {
         far_kv_cursor cursor = cursor_at(self, chain, next_heads(self, left));
+        if (self->step->dropout.rate != 0 && far_range_size(cursor.heads) < cache->options.kv_heads)
+            return FAR_FAIL(FAR_UNSUPPORTED, "dropout is set, which needs all the heads in one buffer and one call");
         if (self->attends && !self->compresses)
             FAR_TRY(far_kv_attend(&cursor, self->step, all));
         FAR_TRY(far_kv_store(&cursor, self->added.end));
@@ -214,10 +216,25 @@ static far_status take_step(stepping *self, const far_call *call)
     return status;
 }
 
+/* A head's slope depends on its place among all the cache's, which the core does not see. */
+static far_status spell_out_slopes(const stepping *self, far_alibi *alibi)
+{
+    far_kv_cache *cache = self->cache;
+    if (alibi->max_bias == 0 || far_is_given(&alibi->slopes))
+        return FAR_OK;
+    FAR_TRY(far_kv_need_slopes(cache, alibi->max_bias));
+    alibi->max_bias = 0;
+    alibi->slopes = far_tensor_slice(cache->alibi.slopes, FAR_HEADS, self->kv_heads.first * cache->group,
+                                     far_range_size(self->kv_heads) * cache->group);
+    return FAR_OK;
+}
+
 static far_status step_heads(far_kv_cache *cache, far_range kv_heads, const far_attention *step, const far_call *call)
 {
-    stepping self = {cache, step, kv_heads};
-    self.attends = far_is_given(&step->q) || far_is_given(&step->out) || far_is_given(&step->lse);
+    far_attention spelt_out = *step;
+    stepping self = {cache, &spelt_out, kv_heads};
+    self.attends =
+        far_is_given(&step->q) || far_is_given(&step->out) || far_is_given(&step->lse) || far_is_given(&step->matrix);
     FAR_TRY(check_shapes(&self));
     FAR_TRY(check_order(&self, call && call->prepare));
 
@@ -227,6 +244,7 @@ static far_status step_heads(far_kv_cache *cache, far_range kv_heads, const far_
     self.added = far_range_from(far_kv_tokens(cache), self.compresses ? keep : tokens);
     FAR_TRY(check_options(&self));
     FAR_TRY(check_tensors(&self));
+    FAR_TRY(spell_out_slopes(&self, &spelt_out.alibi));
     return take_step(&self, call);
 }
 
