@@ -96,11 +96,12 @@ PART_SUITE(kv_cache)
     }
 }
 
-/* Each is a kernel to build, so they are few. */
+/* On a CPU they keep to kernels that other suites build. */
 static const conversation_case typed[] = {
     {{"f32 stored as f16", .k.type = FAR_F32, .v.type = FAR_F32}, .options = {FAR_F16}},
-    {{"e5m2 and q4_0"}, .options = {FAR_E5M2, .v_type = FAR_Q4_0, .k_scale = FAR_SET(0.125)}},
-    {{"q8_0 and e4m3"}, .options = {FAR_Q8_0, .v_type = FAR_E4M3, .v_scale = FAR_SET(4)}},
+    {{"e4m3 and e5m2", .type = FAR_F32},
+     .options = {FAR_E4M3, .v_type = FAR_E5M2, .k_scale = FAR_SET(0.125), .v_scale = FAR_SET(4)}},
+    {{"q4_0 and q8_0", .type = FAR_F32}, .options = {FAR_Q4_0, .v_type = FAR_Q8_0}},
     {{"v in k", .v_in_k = true}},
     {{"v in scaled k", .v_in_k = true, .reach = GPU_PATHS}, .options = {FAR_E4M3, .k_scale = FAR_SET(0.25)}},
     {{"a narrow v in k", .v_dim = 32, .v_in_k = true, .reach = GPU_PATHS}},
