@@ -67,7 +67,7 @@ START_TEST(lists_that_disagree)
     LISTS_REFUSED("vllm_layout", s.vllm_layout = true);
     LISTS_REFUSED("max_queries", s.max_queries = -1);
     LISTS_REFUSED("max_keys", s.max_keys = -1);
-    LISTS_REFUSED("bias", s.max_keys = 20, a.bias = array_create("bias", FAR_F32, SHAPE(1, 1, 1, 19), PADDED).tensor);
+    LISTS_REFUSED("bias", s.max_keys = 20, a.bias = array_create("bias", FAR_F32, SHAPE(1, 1, 1, 21), PADDED).tensor);
 }
 END_TEST
 

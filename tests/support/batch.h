@@ -37,15 +37,15 @@ typedef struct batch_case {
     int rounds; /* the list is gone through this many times, by default once */
 
     key_storage storage;
+    array_layout list_layout;
     int64_t page_size;
     int64_t shared_keys; /* all sequences begin with the first one's keys, and use its pages where those are full */
     far_optional_real unused; /* what lies in K and V outside the sequences; default NaN */
 
-    bool queries_in_batch; /* no q_starts: all have the same number */
     int64_t stray_rows;    /* of no sequence, before the first and after the last */
+    int64_t slack;         /* by which the bounds exceed the longest sequence */
     bool bounded;          /* gives max_queries and max_keys */
-    int64_t slack;         /* by which those exceed the longest sequence */
-    array_layout list_layout;
+    bool queries_in_batch; /* no q_starts: all have the same number */
 
     bool after_prefix;
     int64_t prompts;

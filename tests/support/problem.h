@@ -86,12 +86,12 @@ typedef struct test_case {
     bool packed_qkv; /* all three in one buffer, [batch, tokens, heads + 2 kv_heads, dim] */
     bool v_in_k;     /* V is the first v_dim of K */
     bool without_lse;
+    input_values values;
 
     sparse_case sparse;
     rerope_case rerope;
     bias_case bias;
 
-    input_values values;
     int repeats; /* further runs, which must give the same bits */
     case_reach reach;
 } test_case;
