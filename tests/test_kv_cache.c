@@ -233,7 +233,7 @@ static void expect_near_last_read(const test_array *output, double bound)
 static void run_score_case(const void *row, far_path path)
 {
     const int kind = *(const int *)row / SCORE_CASES;
-    const score_case which = *(const int *)row % SCORE_CASES;
+    const score_case which = (score_case)(*(const int *)row % SCORE_CASES);
     conversation self = conversation_describe((test_case){"scores", QUERIES, KEYS, .heads = HEADS, .kv_heads = 3},
                                               cache_kinds[kind], (far_kv_cache_options){0});
     const test_array matrix = array_create("matrix", FAR_F32, SHAPE(1, HEADS, QUERIES, KEYS), PADDED);
