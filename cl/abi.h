@@ -69,6 +69,11 @@ enum {
     FAR_SLOT_SLOTS = FAR_SLOT_M,
     FAR_SLOT_PICKS = FAR_SLOT_L,
     FAR_SLOT_SCORES = FAR_SLOT_Q,
+
+    /* Projections and norms. */
+    FAR_SLOT_X = FAR_SLOT_Q,
+    FAR_SLOT_WEIGHT = FAR_SLOT_K,
+    FAR_SLOT_INPUT_BIAS = FAR_SLOT_V,
 };
 
 /* How a tensor's rows can be read. The last two imply FAR_STRIDED, and the last the one before it. */
@@ -287,6 +292,19 @@ typedef struct far_keeping {
     int window, pool_reach, max_pool, unused;
 } far_keeping;
 
+/* In these two, no clip is an infinite one. */
+typedef struct far_projecting {
+    float clip;
+} far_projecting;
+
+typedef struct far_normalising {
+    int width, sharers; /* work-items for a row, at most: a power of two */
+    int centres, scales;
+    float clip, epsilon;
+} far_normalising;
+
+enum { FAR_HELD_CHUNKS = 4 }; /* by a work-item of a norm: 64 bytes in flight from each fill a GPU's memory bus */
+
 /* How one pair turns, as an entry of the rotation's table. Angles are in 2^-64 of a turn, so whole turns overflow and
  * drop out, and no position loses precision. The pair is also multiplied by gain * 2^(slope * (position - center)). */
 typedef struct far_pair {
@@ -424,6 +442,8 @@ typedef struct far_params {
         far_positioning positions;
         far_writing writing;
         far_keeping keeping;
+        far_projecting projecting;
+        far_normalising normalising;
         far_sparse_scratch sparse;
         far_planning planning;
         far_masks masks;

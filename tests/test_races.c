@@ -166,6 +166,9 @@ END_TEST
 START_TEST(cache_writes_have_no_races) { expect_no_findings(_i ? "selection_race_free" : "kv_write", work_groups[1]); }
 END_TEST
 
+START_TEST(norms_have_no_races) { expect_no_findings("norms_race_free", work_groups[0]); }
+END_TEST
+
 START_TEST(batches_have_no_races) { expect_no_findings("batches_race_free", work_groups[1]); }
 END_TEST
 
@@ -186,6 +189,7 @@ SUITE("races")
     add_rows(suite, positions_have_no_races, COUNT(work_groups));
     add_test(suite, bad_ids_lead_nowhere);
     add_rows(suite, cache_writes_have_no_races, 2);
+    add_test(suite, norms_have_no_races);
     add_test(suite, batches_have_no_races);
     add_test(suite, bad_lists_lead_nowhere);
     add_test(suite, a_planted_race_is_found);

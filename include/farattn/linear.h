@@ -19,10 +19,10 @@ typedef struct far_projection {
 
 /* Runs on the tensor-core paths alone. It is FAR_UNSUPPORTED on the others, and unless
  *  - x, weight and y are all f16 or all bf16,
- *  - inputs and outputs are multiples of 8, and there are inputs,
+ *  - inputs and outputs are multiples of 8,
  *  - each row of those three is contiguous and starts on a multiple of 16 bytes.
- * `prepare` asks without running. Sizes and strides never cause a new compilation, but for a few classes of token
- * count. */
+ * `prepare` asks without running, and then no other size of that type compiles anything. The report's tile is in
+ * tokens and outputs. */
 FAR_API far_status far_linear(far_context *context, const far_projection *projection, const far_call *call);
 
 typedef enum far_norm {

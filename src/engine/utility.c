@@ -6,7 +6,7 @@
 #include <farattn/attention.h>
 #include <stdio.h>
 
-enum { WHOLE_GROUP = 1 << 20, RUNGS = 3, CHUNK = 4 };
+enum { WHOLE_GROUP = 1 << 20, RUNGS = 3, CHUNK = 4, NORM_CHUNK = 8 };
 
 static const struct {
     const char *entry;
@@ -35,12 +35,13 @@ static const struct {
     [FAR_WRITE_KV] = {"write_kv", 0, {"cache/quantise.cl", "cache/words.cl", "cache/write.cl"}},
     [FAR_LIST_POSITIONS] = {"list_positions", 1, {"rope/position.cl", "rope/list_positions.cl"}},
     [FAR_ROTATE] = {"rotate_rows", 1, {"rope/position.cl", "rope/rotate.cl"}},
+    [FAR_NORMALISE] = {"normalise_rows", 0, {"cache/words.cl", "linear/normalise.cl"}},
 };
 
 typedef struct {
     int utility, threads;
-    far_format x, out; /* these and the next for the rotation alone */
-    int width, interleaved, has_tables, outputs, planned, paged;
+    far_format x, out; /* for the rotation, and a norm that is built for them */
+    int width, interleaved, has_tables, outputs, planned, paged; /* for the rotation */
     struct {
         far_format k, v, k_cache, v_cache; /* unless they are left to run time */
         int sharers;                       /* of a block, at most */
@@ -55,6 +56,8 @@ static bool is_on_gpu(const far_submission *submission)
 /* The work-items that write a block take two chunks each. */
 static int chunk_of(const rung *r)
 {
+    if (r->utility == FAR_NORMALISE)
+        return NORM_CHUNK;
     return r->utility == FAR_WRITE_KV ? FAR_QUANT_BLOCK / 2 / (int)far_min(r->threads, r->write.sharers) : CHUNK;
 }
 
@@ -70,6 +73,8 @@ static far_status build(far_context *context, const rung *r, far_kernel **kernel
                        "#define DIM %d\n#define WIDTH %d\n#define INTERLEAVED %d\n#define HAS_TABLES %d\n"
                        "#define OUTPUTS %d\n#define PLANNED %d\n#define PAGED %d\n",
                        r->x.width, r->width, r->interleaved, r->has_tables, r->outputs, r->planned, r->paged);
+    }
+    if (r->x.type) {
         far_define_format(&source, "Q", r->x);
         far_define_format(&source, "OUT", r->out);
     }
@@ -166,6 +171,32 @@ far_status far_utility_write_kv(far_submission *submission, const far_task *task
     const int64_t cpu_pieces = 256; /* a work-group's, which make it worth starting */
     const int64_t max_groups = is_on_gpu(submission) ? 0 : far_divide_up(pieces, cpu_pieces);
     return run(submission, r, task, &(work){1, pieces, max_groups, r.write.sharers});
+}
+
+static bool has_plain_rows(const far_task *task)
+{
+    bool is_plain = task->params.of.normalising.width % NORM_CHUNK == 0;
+    for (int slot = 0; slot < FAR_VIEW_COUNT; slot++)
+        is_plain &= !task->buffers[slot] || task->params.views[slot].format.layout == FAR_ALIGNED;
+    return is_plain;
+}
+
+far_status far_utility_normalise(far_submission *submission, const far_task *task)
+{
+    rung r = {FAR_NORMALISE};
+    if (is_on_gpu(submission) && has_plain_rows(task)) {
+        r.x = (far_format){task->params.views[FAR_SLOT_X].format.type, FAR_ALIGNED, NORM_CHUNK};
+        r.out = (far_format){task->params.views[FAR_SLOT_OUT].format.type, FAR_ALIGNED, NORM_CHUNK};
+    }
+
+    /* As few work-items as hold a whole row. */
+    far_task shared = *task;
+    far_normalising *norm = &shared.params.of.normalising;
+    for (norm->sharers = 1; norm->sharers * FAR_HELD_CHUNKS * NORM_CHUNK < norm->width;)
+        norm->sharers *= 2;
+    const far_grid *grid = &task->params.grid;
+    return run(submission, r, &shared,
+               &(work){1, (int64_t)grid->batches * grid->heads * grid->queries, 0, norm->sharers});
 }
 
 far_status far_utility_run(far_submission *submission, far_utility utility, const far_task *task, int64_t pieces,

@@ -1,5 +1,5 @@
-/* Kernels that belong to no path. All but the rotation and a GPU's write take their formats at run time, so one build
- * of each serves every call, and have a short ladder of work-group sizes. */
+/* Kernels that belong to no path. All but the rotation and a GPU's write and norm take their formats at run time, so
+ * one build of each serves every call, and have a short ladder of work-group sizes. */
 #ifndef FAR_UTILITY_H
 #define FAR_UTILITY_H
 
@@ -24,6 +24,7 @@ typedef enum far_utility {
     FAR_WRITE_KV,
     FAR_LIST_POSITIONS,
     FAR_ROTATE,
+    FAR_NORMALISE,
 } far_utility;
 
 /* Launches a kernel on this many pieces of work for each of the task's heads. With `max_groups`, the
@@ -42,5 +43,8 @@ far_status far_utility_rotate(far_submission *submission, const far_task *task, 
 
 /* Launches cl/cache/write.cl, which a GPU builds for the formats of K, V and their caches. */
 far_status far_utility_write_kv(far_submission *submission, const far_task *task);
+
+/* Launches cl/linear/normalise.cl, which a GPU builds for the types of x and the output if all rows are aligned. */
+far_status far_utility_normalise(far_submission *submission, const far_task *task);
 
 #endif

@@ -127,6 +127,26 @@ far_status far_request_add_rows(far_request *request, const far_tensor *tensor, 
     return far_request_add(request, tensor, &expected);
 }
 
+static bool is_same_view(far_tensor a, far_tensor b)
+{
+    return a.buffer == b.buffer && a.offset == b.offset && a.type == b.type &&
+           !memcmp(a.shape, b.shape, sizeof a.shape) && far_tensor_fill_strides(&a) && far_tensor_fill_strides(&b) &&
+           !memcmp(a.strides, b.strides, sizeof a.strides);
+}
+
+far_status far_request_add_x_and_out(far_request *request, const far_tensor *x, const far_tensor *out)
+{
+    const bool in_place = !far_tensor_is_given(out) || is_same_view(*x, *out);
+    const int64_t width = x->shape[FAR_DIM];
+    FAR_TRY(far_request_add_rows(request, x, width,
+                                 (far_expected){FAR_SLOT_X, "x", in_place ? FAR_READ | FAR_WRITE : FAR_READ}));
+    if (!in_place)
+        return far_request_add_rows(request, out, width, (far_expected){FAR_SLOT_OUT, "out", FAR_WRITE});
+    far_task *task = &request->task;
+    far_task_bind(task, FAR_SLOT_OUT, task->buffers[FAR_SLOT_X], task->params.views[FAR_SLOT_X]);
+    return FAR_OK;
+}
+
 far_status far_request_add_result(far_request *request, const far_tensor *out, const far_tensor *lse, int64_t width)
 {
     FAR_TRY(far_request_add_rows(request, out, width, (far_expected){FAR_SLOT_OUT, "out", FAR_WRITE}));

@@ -48,6 +48,9 @@ far_status far_request_add(far_request *request, const far_tensor *tensor, const
 /* Adds a tensor of the result's batch, heads and tokens. */
 far_status far_request_add_rows(far_request *request, const far_tensor *tensor, int64_t width, far_expected expected);
 
+/* Adds the tensors of an operation on rows. It works in place if `out` is absent, or the very same view as `x`. */
+far_status far_request_add_x_and_out(far_request *request, const far_tensor *x, const far_tensor *out);
+
 /* Adds the output and, if it is present, the lse. */
 far_status far_request_add_result(far_request *request, const far_tensor *out, const far_tensor *lse, int64_t width);
 

@@ -2,6 +2,7 @@
  *
  *     sources write FOLDER    writes one NAME.THREADS.cl for each kernel below
  *     sources retarget        edits PTX from standard input for sm_90a */
+#include "engine/linear.h"
 #include "engine/path.h"
 #include "runtime/numbers.h"
 #include "runtime/retarget.h"
@@ -80,6 +81,20 @@ static far_task task_of(const sample *s)
     return task;
 }
 
+/* Frees the source. */
+static int write_source(const char *folder, const char *name, int threads, far_text *source)
+{
+    far_text path = {0};
+    far_text_print(&path, "%s/%s.%d.cl", folder, name, threads);
+    FILE *file = path.failed || source->failed ? NULL : fopen(path.bytes, "w");
+    bool failed = !file || fputs(source->bytes, file) == EOF;
+    if (file && fclose(file) == EOF)
+        failed = true;
+    free(path.bytes);
+    free(source->bytes);
+    return failed;
+}
+
 static int write_sample(const char *folder, const sample *s)
 {
     const far_task task = task_of(s);
@@ -90,16 +105,20 @@ static int write_sample(const char *folder, const sample *s)
     far_paths[path_taken]->rungs(&h100, &variant, rungs);
     variant.tiles = rungs[s->rung];
 
-    far_text path = {0}, source = {0};
-    far_text_print(&path, "%s/%s.%d.cl", folder, s->name, variant.tiles.threads);
+    far_text source = {0};
     far_variant_source(&variant, &source);
-    FILE *file = path.failed || source.failed ? NULL : fopen(path.bytes, "w");
-    bool failed = !file || fputs(source.bytes, file) == EOF;
-    if (file && fclose(file) == EOF)
-        failed = true;
-    free(path.bytes);
-    free(source.bytes);
-    return failed;
+    return write_source(folder, s->name, variant.tiles.threads, &source);
+}
+
+/* Each shape of tile, in the two types by turns. Tiles that serve two classes are written over. */
+static int write_projection(const char *folder, far_path path, int tiles)
+{
+    const far_linear_variant variant = far_linear_variant_of(path, tiles % 2 ? FAR_F16 : FAR_BF16, tiles);
+    char name[64];
+    snprintf(name, sizeof name, "project-%s-%dx%d", far_path_name(path), variant.tiles.rows, variant.tiles.columns);
+    far_text source = {0};
+    far_linear_source(&variant, &source);
+    return write_source(folder, name, far_linear_threads(&variant), &source);
 }
 
 static int retarget(void)
@@ -124,5 +143,7 @@ int main(int argc, char **argv)
     int failed = 0;
     for (size_t i = 0; i < FAR_COUNT(samples); i++)
         failed |= write_sample(argv[2], &samples[i]);
+    for (int tiles = 0; tiles <= FAR_SMALL_TILES; tiles++)
+        failed |= write_projection(argv[2], FAR_PATH_MMA, tiles) | write_projection(argv[2], FAR_PATH_HOPPER, tiles);
     return failed;
 }

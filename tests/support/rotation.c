@@ -1,5 +1,6 @@
 #include "rotation.h"
 
+#include "elements.h"
 #include "lifetime.h"
 #include "rig.h"
 
@@ -40,7 +41,6 @@ test_rotation rotation_create(rotation_case spec)
 
 void expect_rotated_row(const test_rotation *rotation, int64_t row)
 {
-    static const double rounding[] = {[FAR_F32] = 0x1p-24, [FAR_F16] = 0x1p-11, [FAR_BF16] = 0x1p-8};
     const rotation_case *spec = &rotation->spec;
     const int64_t batch = row / spec->tokens / spec->heads;
     const int64_t position =
@@ -54,7 +54,8 @@ void expect_rotated_row(const test_rotation *rotation, int64_t row)
 
     const float *got = rotation->out.values + row * spec->dim;
     for (int64_t d = 0; d < spec->dim; d++)
-        if (!(fabs(got[d] - expected[d]) <= rounding[spec->out_type] * fabs(expected[d]) + arithmetic_bound * largest))
+        if (!(fabs(got[d] - expected[d]) <=
+              rounding_of(spec->out_type) * fabs(expected[d]) + arithmetic_bound * largest))
             ck_abort_msg("%s: row %" PRId64 " at position %" PRId64 " has %.8g in dim %" PRId64 ", not %.8g",
                          spec->name, row, position, got[d], d, expected[d]);
 }

@@ -21,7 +21,7 @@ INLINE void write_key_map(const job *j, int which, uint draft, const tensor *kv,
 {
     const int planned = PLANNED ? (other ? plan_of(j)->other_keys : plan_of(j)->k_tokens) : 0;
     const int keys = other && OTHER_V ? j->sparse.max_columns : PLANNED ? planned : j->grid.keys;
-    write_map(tensor_map(j, which), draft, kv, kv->format.width, (map_axis){keys, box_keys(j, other), kv->token_stride},
+    write_map(tensor_map(j, which), draft, kv, (map_axis){keys, box_keys(j, other), kv->token_stride},
               (map_axis){j->grid.heads / (other && OTHER_V ? 1 : j->grid.k_group), 1, kv->head_stride},
               PAGED && !other ? j->paging.pages : j->grid.batches);
 }
@@ -29,8 +29,7 @@ INLINE void write_key_map(const job *j, int which, uint draft, const tensor *kv,
 INLINE void write_block_map(const job *j, int which, uint draft, const tensor *t)
 {
     const int tokens = PLANNED ? plan_of(j)->q_tokens : j->grid.queries;
-    write_map(tensor_map(j, which), draft, t, t->format.width,
-              (map_axis){j->grid.heads / j->grid.q_group, j->grid.pack, t->head_stride},
+    write_map(tensor_map(j, which), draft, t, (map_axis){j->grid.heads / j->grid.q_group, j->grid.pack, t->head_stride},
               (map_axis){tokens, j->grid.block_tokens, t->token_stride}, j->grid.batches);
 }
 

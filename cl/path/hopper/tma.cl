@@ -24,8 +24,7 @@ typedef struct {
 
 /* Describes a tensor to the copy engine, which reads zeros outside it. Doing this on the device spares the host the
  * CUDA driver API. A whole warp calls it, with 128 bytes of local memory for the draft. */
-INLINE void write_map(global uchar *map, uint draft, const tensor *t, int width, map_axis inner, map_axis outer,
-                      int batches)
+INLINE void write_map(global uchar *map, uint draft, const tensor *t, map_axis inner, map_axis outer, int batches)
 {
     PTX("st.shared.u32 [%0], 0;" : : "r"(draft + 4 * lane_id()) : "memory");
     sync_warp();
@@ -35,7 +34,7 @@ INLINE void write_map(global uchar *map, uint draft, const tensor *t, int width,
                 MAP_FIELD("swizzle_mode", "3") MAP_FIELD("global_dim", "0, %2") MAP_FIELD("box_dim", "0, %3")
                     MAP_FIELD("element_stride", "0, 1")
             :
-            : "r"(draft), "l"((ulong)t->base), "r"(width), "r"(PANEL_COLUMNS)
+            : "r"(draft), "l"((ulong)t->base), "r"(t->format.width), "r"(PANEL_COLUMNS)
             : "memory");
         MAP_AXIS(draft, "1", "0", inner);
         MAP_AXIS(draft, "2", "1", outer);
