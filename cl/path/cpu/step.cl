@@ -25,15 +25,24 @@ INLINE void take_queries(tile *t, const job *j, const block *b, const segment *s
             t->q[row][c] = load_query(j, b, s, row, c * CHUNK);
 }
 
-/* Lane i is the sum of the lanes of sums[i]. Each round halves the lanes that a sum takes, and packs two sums in one.
- */
+/* Packs two vectors of sums into one, in which each sum has half of its `lanes`. */
+INLINE float16 fold(float16 a, float16 b, int lanes)
+{
+    if (lanes == 16)
+        return (float16)(a.lo, b.lo) + (float16)(a.hi, b.hi);
+    if (lanes == 8)
+        return (float16)(a.s012389ab, b.s012389ab) + (float16)(a.s4567cdef, b.s4567cdef);
+    if (lanes == 4)
+        return (float16)(a.s014589cd, b.s014589cd) + (float16)(a.s2367abef, b.s2367abef);
+    return (float16)(a.even, b.even) + (float16)(a.odd, b.odd);
+}
+
+/* Lane i is the sum of the lanes of sums[i]. Adding neighbours first would get x86's slow horizontal additions. */
 INLINE float16 sum_lanes(float16 sums[STRIP_SUMS])
 {
     FOR_UNROLLED (round, 4)
-        FOR_UNROLLED (i, STRIP_SUMS / 2) {
-            const float16 a = sums[2 * i], b = sums[2 * i + 1];
-            sums[i] = (float16)(a.even, b.even) + (float16)(a.odd, b.odd);
-        }
+        FOR_UNROLLED (i, STRIP_SUMS / 2)
+            sums[i] = fold(sums[2 * i], sums[2 * i + 1], 16 >> round);
     return sums[0];
 }
 
