@@ -9,7 +9,7 @@ typedef enum far_path {
     FAR_PATH_AUTO = 0, /* the fastest path that takes the call */
     FAR_PATH_GENERIC,  /* every device, every call */
     FAR_PATH_CPU,      /* CPU devices, every call */
-    FAR_PATH_MMA,      /* tensor cores of NVIDIA sm_80 and later; docs/attention.md lists the calls that it takes */
+    FAR_PATH_MMA,      /* tensor cores of NVIDIA sm_75 and later; docs/attention.md lists the calls that it takes */
     FAR_PATH_HOPPER,   /* those of sm_90, for fewer calls */
     FAR_PATH_COUNT,
 } far_path;

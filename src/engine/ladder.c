@@ -10,9 +10,9 @@ const far_path_rules *const far_paths[FAR_PATH_COUNT] = {
     [FAR_PATH_HOPPER] = &far_hopper_path,
 };
 
-static const char *objection_of(far_path path, const far_task *task)
+static const char *objection_of(const far_context *context, far_path path, const far_task *task)
 {
-    return far_paths[path]->objection ? far_paths[path]->objection(task) : NULL;
+    return far_paths[path]->objection ? far_paths[path]->objection(task, &context->device) : NULL;
 }
 
 static far_status run_rung(far_submission *submission, const far_variant *variant, const far_task *task,
@@ -29,7 +29,7 @@ static far_status run_path(far_submission *submission, far_path path, far_loop l
                            far_rung_launch *launch, far_tiles *used)
 {
     const far_path_rules *rules = far_paths[path];
-    const char *objection = objection_of(path, task);
+    const char *objection = objection_of(submission->context, path, task);
     if (objection)
         return FAR_FAIL(FAR_UNSUPPORTED, "the %s path cannot take this call: %s", far_path_name(path), objection);
 
@@ -49,7 +49,7 @@ far_status far_ladder_run(far_submission *submission, far_loop loop, const far_t
 {
     const far_context *context = submission->context;
     const far_path forced = context->options.path;
-    if (forced != FAR_PATH_AUTO && !(task->prepares_pattern && objection_of(forced, task)))
+    if (forced != FAR_PATH_AUTO && !(task->prepares_pattern && objection_of(context, forced, task)))
         return run_path(submission, forced, loop, task, launch, used);
 
     far_status status = FAR_UNSUPPORTED;

@@ -8,7 +8,7 @@ enum { FAR_MAX_RUNGS = 6 };
 
 typedef struct far_path_rules {
     /* Why the path cannot take a task, or NULL. Paths that take every task leave this out. */
-    const char *(*objection)(const far_task *task);
+    const char *(*objection)(const far_task *task, const far_device *device);
 
     /* Optional: whether the next path is faster for a task, so that this one takes it only if forced. */
     bool (*defers)(const far_task *task);

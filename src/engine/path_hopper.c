@@ -13,8 +13,9 @@ enum {
     NEEDS_REGISTERS = FAR_ANY_MASK | FAR_SOFTCAP, /* options that leave none for Q */
 };
 
-static const char *objection(const far_task *task)
+static const char *objection(const far_task *task, const far_device *device)
 {
+    (void)device;
     const far_format loaded[] = {task->params.views[FAR_SLOT_K].format, task->params.views[FAR_SLOT_V].format};
     for (size_t i = 0; i < FAR_COUNT(loaded) && loaded[i].type; i++) {
         if (loaded[i].type != FAR_F16 && loaded[i].type != FAR_BF16)

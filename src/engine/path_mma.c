@@ -9,11 +9,13 @@ enum {
     DRIVER_BYTES = 1 << 10,    /* that each work-group loses */
 };
 
-static const char *objection(const far_task *task)
+static const char *objection(const far_task *task, const far_device *device)
 {
-    const far_view *views = task->params.views;
-    if (views[FAR_SLOT_K].format.type == FAR_F32 || views[FAR_SLOT_V].format.type == FAR_F32)
+    const int k = task->params.views[FAR_SLOT_K].format.type, v = task->params.views[FAR_SLOT_V].format.type;
+    if (k == FAR_F32 || v == FAR_F32)
         return "k and v (for key scores, q) must not be f32";
+    if ((k == FAR_BF16 || v == FAR_BF16) && device->sm < 80)
+        return "before sm_80, k and v (for key scores, q) must not be bf16";
     return NULL;
 }
 
@@ -43,7 +45,7 @@ static void adjust(far_variant *variant, const far_task *task, const far_device 
 }
 
 /* Of a multiprocessor. */
-static int local_bytes(int sm) { return (sm == 80 || sm == 87 ? 164 : sm >= 90 && sm < 120 ? 228 : 100) << 10; }
+static int local_bytes(int sm) { return (sm < 80 ? 64 : sm == 80 || sm == 87 ? 164 : sm >= 90 && sm < 120 ? 228 : 100) << 10; }
 
 static int padded_width(far_format format, int deep)
 {
@@ -84,6 +86,7 @@ typedef struct {
     int down, across, warp_keys;
     int stages;   /* at most */
     int per_unit; /* that the registers allow */
+    int tall;
 } shape;
 
 /* Completes a rung with as many stages as fit in `room`. */
@@ -91,18 +94,22 @@ static far_tiles fill(const far_variant *variant, shape s, int deep, int room)
 {
     far_tiles tiles = {.threads = WARP * s.down * s.across * deep,
                        .blocks = 1,
-                       .block_rows = WARP_ROWS * s.down,
+                       .block_rows = WARP_ROWS * s.tall * s.down,
+ .q_in_registers = s.tall == 1,
+ .tall = s.tall,
                        .keys = s.across * s.warp_keys,
                        .deep = deep};
     choose_pitches(variant, &tiles);
-    int fixed = DRIVER_BYTES + tiles.keys * tiles.spare_pitch + 16;
+    int fixed = DRIVER_BYTES + tiles.keys * tiles.spare_pitch + 32;
+    if (!tiles.q_in_registers)
+        fixed += tiles.block_rows * padded_width(variant->k, deep) * (int)sizeof(short);
     if (deep > 1)
         fixed += tiles.threads / WARP * WARP_ROWS * s.warp_keys * (int)sizeof(float); /* partial_scores */
     if (variant->loop == FAR_LOOP_LINE_SUMS)
         fixed += tiles.block_rows * (tiles.keys + 8) * (int)sizeof(float); /* weights_row */
 
     const int stage_bytes = tiles.keys * (tiles.stage_pitches[0] + tiles.stage_pitches[1]);
-    tiles.stages = stage_bytes ? (int)far_clamp((room - fixed) / stage_bytes, 1, s.stages) : 1;
+    tiles.stages = stage_bytes && variant->sm >= 80 ? (int)far_clamp((room - fixed) / stage_bytes, 1, s.stages) : 1;
     const int results =
         variant->for_steps * s.across * WARP_ROWS * (padded_width(variant->v, deep) + 10) * (int)sizeof(float);
     const int64_t bytes = fixed + far_max(tiles.stages * stage_bytes, results - tiles.keys * tiles.spare_pitch);
@@ -113,19 +120,28 @@ static far_tiles fill(const far_variant *variant, shape s, int deep, int room)
 static shape fastest(const far_variant *variant, int dim)
 {
     if (dim > MAX_WARP_DIM)
-        return variant->for_steps ? (shape){1, 1, 32, 3, 2} : (shape){2, 1, 32, 3, 1};
+        return variant->for_steps ? (shape){1, 1, 32, 3, 2, 1} : (shape){2, 1, 32, 3, 1, 1};
     if (variant->for_steps)
-        return (shape){1, dim > 128 ? 2 : 4, 16, 3, 2};
-    return (shape){variant->walk > FAR_WALK_BAND_BY_HEAD ? 4 : 8, 1, dim > 128 ? 32 : 64, 3, 1};
+        return (shape){1, dim > 128 ? 2 : 4, 16, 3, 2, 1};
+    if (variant->walk > FAR_WALK_BAND_BY_HEAD || variant->loop == FAR_LOOP_LINE_SUMS)
+        return (shape){4, 1, dim > 128 ? 32 : 64, 2, 2, 1};
+    return dim > 128 ? (shape){8, 1, 32, 3, 1, 1} : (shape){4, 1, 64, 2, 2, 2};
+}
+
+static shape portable(const far_variant *variant, int dim)
+{
+    if (variant->for_steps || dim > MAX_WARP_DIM)
+        return (shape){1, dim > 128 ? 1 : 2, 16, 3, 4, 1};
+    const bool has_small_blocks = variant->walk > FAR_WALK_BAND_BY_HEAD || variant->loop == FAR_LOOP_LINE_SUMS;
+    return (shape){has_small_blocks ? 4 : 8, 1, dim > 128 ? 16 : 32, 3, 2, 1};
 }
 
 static int rungs(const far_device *device, const far_variant *variant, far_tiles tiles[FAR_MAX_RUNGS])
 {
     const int dim = (int)far_max(variant->k.width, variant->v.width), deep = dim > MAX_WARP_DIM ? 4 : 1;
     const shape best = fastest(variant, dim);
-    const shape small = {variant->for_steps || deep > 1 ? 1 : 4, 1, 16, 3, 2};
     tiles[0] = fill(variant, best, deep, local_bytes(device->sm) / best.per_unit);
-    tiles[1] = fill(variant, small, deep, PORTABLE_BYTES);
+    tiles[1] = fill(variant, portable(variant, dim), deep, PORTABLE_BYTES);
     return 2;
 }
 

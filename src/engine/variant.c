@@ -103,6 +103,7 @@ static void define_constants(const far_variant *variant, far_text *source)
         {"STAGES", tiles->stages},
         {"Q_IN_REGISTERS", tiles->q_in_registers},
         {"COPIES_OUT", tiles->copies_out},
+        {"TALL", (int)far_max(tiles->tall, 1)},
         {"DEEP", tiles->deep},
         {"K_STAGE_PITCH", tiles->stage_pitches[0]},
         {"V_STAGE_PITCH", tiles->stage_pitches[1]},

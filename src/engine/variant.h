@@ -14,9 +14,9 @@ typedef struct far_tiles {
     int threads;
     int blocks, block_rows, keys;
     int per_unit;                            /* work-groups that fill a compute unit */
-    int stages;                              /* the tensor-core paths only */
-    int q_in_registers, copies_out;          /* hopper only */
-    int deep, stage_pitches[2], spare_pitch; /* mma only */
+    int stages, q_in_registers; /* the tensor-core paths only */
+    int copies_out;          /* hopper only */
+    int tall, deep, stage_pitches[2], spare_pitch; /* mma only */
     int strip_sums;                          /* cpu only */
 } far_tiles;
 

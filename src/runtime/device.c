@@ -78,7 +78,7 @@ far_status far_device_query(cl_device_id id, far_device *device)
     info->has_path[FAR_PATH_CPU] = (info->type & CL_DEVICE_TYPE_CPU) != 0;
     device->stack_bytes = info->has_path[FAR_PATH_CPU] ? default_stack_bytes() : SIZE_MAX;
     device->sm = strstr(platform_name, "NVIDIA") ? nvidia_architecture(id) : 0;
-    info->has_path[FAR_PATH_MMA] = device->sm >= 80;
+    info->has_path[FAR_PATH_MMA] = device->sm >= 75;
     info->has_path[FAR_PATH_HOPPER] = device->sm == 90;
     return FAR_OK;
 }

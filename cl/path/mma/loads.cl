@@ -218,7 +218,12 @@ INLINE feed feed_begin(const job *j, const block *b) { return (feed){walk_begin(
 
 INLINE bool next_segment(tile *t, const job *j, const block *b, feed *f, segment *s)
 {
-    sync_team(); /* the latest segment's stage is free */
+    /* One barrier can both free the latest stage and publish the next. A lone warp's cost nothing, and it does better to
+     * start its copies before it waits. */
+    const bool waits_early = TEAM_THREADS > 32 && STAGES > 1 && f->started;
+    if (waits_early)
+        WAIT_FOR_STAGES(LARGER(STAGES - 2, 0));
+    sync_team();
 #pragma unroll 1
     do {
         FOR_UNROLLED (i, STAGES - 1)
@@ -237,7 +242,9 @@ INLINE bool next_segment(tile *t, const job *j, const block *b, feed *f, segment
     /* The first copies are under way by now. */
     if (s->count && t->path.q_source != (OTHER_Q && s->other))
         take_queries(t, j, b, s);
-    wait_for_oldest_stage();
-    sync_team();
+    if (!waits_early) {
+        wait_for_oldest_stage();
+        sync_team();
+    }
     return s->count;
 }

@@ -9,13 +9,20 @@
         : "+f"(d[0][0]), "+f"(d[1][0]), "+f"(d[0][1]), "+f"(d[1][1]) \
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
 
-/* D (16 x 8, f32) += A (16 x 16) B (16 x 8). */
+/* D (16 x 8, f32) += A (16 x 16) B (16 x 8). sm_75 has half the depth, and only f16. */
 INLINE void multiply(float d[2][2], const uint a[4], const uint b[2], int type)
 {
+#if SM == 75
+    FOR_UNROLLED (eight, 2)
+        PTX("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+            : "+f"(d[0][0]), "+f"(d[1][0]), "+f"(d[0][1]), "+f"(d[1][1])
+            : "r"(a[2 * eight]), "r"(a[2 * eight + 1]), "r"(b[eight]));
+#else
     if (type == FAR_F16)
         MMA("f16", d, a, b);
     else
         MMA("bf16", d, a, b);
+#endif
 }
 
 INLINE void load_transposed_matrices(uint to[4], uint row)
@@ -26,6 +33,21 @@ INLINE void load_transposed_matrices(uint to[4], uint row)
         : "memory");
 }
 
+#if SM == 75
+/* Without cp.async, a copy goes through registers, and is complete at the next barrier. */
+INLINE void start_copy(uint to, global const uchar *from, int size, bool read)
+{
+    if (size == 16)
+        *(local uint4 *)local_pointer(to) = read ? *(global const uint4 *)from : 0;
+    else if (size == 8)
+        *(local uint2 *)local_pointer(to) = read ? *(global const uint2 *)from : 0;
+    else
+        *(local uint *)local_pointer(to) = read ? *(global const uint *)from : 0;
+}
+
+INLINE void end_stage(void) {}
+#define WAIT_FOR_STAGES(pending) ((void)0)
+#else
 /* A step reads each key once. Evicting those first keeps the cache from writing back, and losing, all that it held. */
 #ifndef EVICTION
 #if FOR_STEPS
@@ -67,7 +89,10 @@ INLINE void start_copy(uint to, global const uchar *from, int size, bool read)
 }
 
 INLINE void end_stage(void) { PTX("cp.async.commit_group;" : : : "memory"); }
-INLINE void wait_for_oldest_stage(void) { PTX("cp.async.wait_group %0;" : : "n"(STAGES - 1) : "memory"); }
+#define WAIT_FOR_STAGES(pending) PTX("cp.async.wait_group %0;" : : "n"(pending) : "memory")
+#endif
+
+INLINE void wait_for_oldest_stage(void) { WAIT_FOR_STAGES(STAGES - 1); }
 
 /* Orders this thread's accesses to global memory, as the whole device sees them. */
 INLINE void fence_device(void) { PTX("fence.acq_rel.gpu;" : : : "memory"); }

@@ -1,4 +1,10 @@
-/* Q goes straight from global memory into the registers that the products take it from. */
+/* Q goes straight from global memory into the registers that the products take it from. Where they are needed for
+ * more, each thread parks its own in local memory. */
+
+INLINE local uint4 *parked_queries(const tile *t, int step, int sixteen)
+{
+    return t->path.queries + (step * TALL + sixteen) * THREADS + thread_id();
+}
 
 /* Rows that only pad the block repeat its first. */
 INLINE void take_queries(tile *t, const job *j, const block *b, const segment *s)
@@ -19,7 +25,7 @@ INLINE void take_queries(tile *t, const job *j, const block *b, const segment *s
         global const uchar *row = query_row(j, &q, place_of(j, b, live ? own_row(r) : 0));
         FOR_UNROLLED (eighth, WARP_DEPTH / 8) {
             const int column = warp_first_depth() + eighth * 8 + lane_id() % 4 * 2;
-            uint *pair = &t->q[eighth / 2][eighth % 2 * 2 + r];
+            uint *pair = &t->q[eighth / 2][operand_register(r, eighth % 2)];
             if (has_pairs) {
                 *pair = DIM == DEEP * WARP_DEPTH || column < DIM ? ((global const uint *)row)[column / 2] : 0;
             } else {
@@ -28,4 +34,13 @@ INLINE void take_queries(tile *t, const job *j, const block *b, const segment *s
             }
         }
     }
+    FOR_UNROLLED (step, Q_IN_REGISTERS ? 0 : WARP_DEPTH / STEP)
+        FOR_UNROLLED (sixteen, TALL)
+            *parked_queries(t, step, sixteen) = vload4(sixteen, t->q[step]);
+}
+
+INLINE void fetch_queries(tile *t, int step)
+{
+    FOR_UNROLLED (sixteen, Q_IN_REGISTERS ? 0 : TALL)
+        vstore4(*parked_queries(t, step, sixteen), sixteen, t->q[step]);
 }

@@ -8,7 +8,8 @@
 
 #define DECLARE_TILE(name) \
     local group_memory memory; \
-    tile name = {.weights = WEIGHTS_OF(memory), .path = {&memory}}
+    local uint4 queries[Q_IN_REGISTERS ? 1 : WARP_DEPTH / STEP * TALL * THREADS]; \
+    tile name = {.weights = WEIGHTS_OF(memory), .path = {&memory, queries}}
 
 INLINE void tile_begin(tile *t, const job *j, const block *b)
 {
@@ -46,6 +47,21 @@ INLINE void sum_over_depth(tile *t)
 #endif
 }
 
+/* Sixteen keys or columns of all the warp's rows. */
+INLINE void multiply_rows(float sums[4][OWN_ROWS], const uint a[4 * TALL], const uint b[4], int type)
+{
+    FOR_UNROLLED (sixteen, TALL)
+        FOR_UNROLLED (eight, 2) {
+            float *left = &sums[2 * eight][2 * sixteen], *right = &sums[2 * eight + 1][2 * sixteen];
+            float d[2][2] = {{left[0], left[1]}, {right[0], right[1]}};
+            multiply(d, &a[4 * sixteen], &b[2 * eight], type);
+            FOR_UNROLLED (r, 2) {
+                left[r] = d[0][r];
+                right[r] = d[1][r];
+            }
+        }
+}
+
 INLINE void tile_score(tile *t, const job *j, const block *b, const segment *s)
 {
     const operand k = take_tile(t, j, b, s, false);
@@ -54,13 +70,14 @@ INLINE void tile_score(tile *t, const job *j, const block *b, const segment *s)
     FOR_KEYS (key)
         FOR_ROWS (r)
             t->scores[key][r] = 0.0f;
-    FOR_UNROLLED (step, WARP_DEPTH / STEP)
+    FOR_UNROLLED (step, WARP_DEPTH / STEP) {
+        fetch_queries(t, step);
         FOR_UNROLLED (sixteen, WARP_KEYS / 16) {
             uint keys[4];
             load_matrices(keys, own + sixteen * 16 * k.tile_pitch + 2 * step * STEP);
-            FOR_UNROLLED (eight, 2)
-                multiply(&t->scores[4 * sixteen + 2 * eight], t->q[step], &keys[2 * eight], k.tile_type);
+            multiply_rows(&t->scores[4 * sixteen], t->q[step], keys, k.tile_type);
         }
+    }
     sum_over_depth(t);
 }
 
@@ -78,8 +95,7 @@ INLINE void tile_accumulate(tile *t, bool raised, const lanes rescale[OWN_ROWS],
         FOR_UNROLLED (sixteen, WARP_COLUMNS / 16) {
             uint values[4];
             load_transposed_matrices(values, own + step * STEP * v.tile_pitch + 2 * sixteen * 16);
-            FOR_UNROLLED (eight, 2)
-                multiply(&t->o[4 * sixteen + 2 * eight], t->p[step], &values[2 * eight], v.tile_type);
+            multiply_rows(&t->o[4 * sixteen], t->p[step], values, v.tile_type);
         }
 }
 #endif

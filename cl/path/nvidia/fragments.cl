@@ -1,11 +1,11 @@
-/* Both tensor-core paths keep a tile in the layout of their accumulators. There a warp has 16 rows, and four
- * neighbouring lanes share two of them, eight apart. Of every eight keys or columns, each of the four has two.
+/* Both tensor-core paths keep a tile in the layout of their accumulators. There a warp has TALL times 16 rows,
+ * and four neighbouring lanes share every eighth. Of every eight keys or columns, each of the four has two.
  *
  * The path has said how many of each a warp has, and where they start. */
 
 #define CHUNK 4
 #define LANES 1
-#define OWN_ROWS 2
+#define OWN_ROWS (2 * TALL)
 #define OWN_KEYS (WARP_KEYS / 4)
 #define OWN_COLUMNS (WARP_COLUMNS / 4)
 #define KEY_OFFSET(k) ((k) / 2 * 8 + (k) % 2)
@@ -26,11 +26,14 @@ typedef struct {
     lanes scores[OWN_KEYS][OWN_ROWS];
     lanes scale[OWN_ROWS];
     lanes o[OWN_COLUMNS][OWN_ROWS];
-    uint p[WARP_KEYS / STEP][4];  /* the weights, in the type of V's tile */
-    uint q[WARP_DEPTH / STEP][4]; /* unless Q stays in local memory */
+    uint p[WARP_KEYS / STEP][4 * TALL];  /* the weights, in the type of V's tile */
+    uint q[WARP_DEPTH / STEP][4 * TALL]; /* unless Q stays in local memory */
     local weights_row *weights;   /* with SUMS_DIAGONALS */
     path_state path;
 } tile;
+
+/* Of a step of p or q, the register with own row r's pair among the first or the second eight columns. */
+INLINE int operand_register(int r, int eight) { return r / 2 * 4 + eight * 2 + r % 2; }
 
 INLINE int own_row(int r) { return warp_first_row() + lane_id() / 4 + 8 * r; }
 INLINE int first_own_key(void) { return warp_first_key() + lane_id() % 4 * 2; }
@@ -90,8 +93,10 @@ INLINE void share_weights(tile *t)
 
 INLINE float shared_weight(const tile *t, int row, int slot) { return t->weights[row][slot]; }
 
+#if SM != 75
 #define PATH_NARROWS
 INLINE ushort4 narrow(float4 x, int type)
 {
     return as_ushort4((uint2)(pack_pair(x.x, x.y, type), pack_pair(x.z, x.w, type)));
 }
+#endif

@@ -54,10 +54,16 @@ INLINE uint warp_min(uint x)
 INLINE uint pack_pair(float low, float high, int type)
 {
     uint pair;
+#if SM == 75 /* which has no bf16 */
+    __asm__("{.reg .b16 a, b; cvt.rn.f16.f32 a, %1; cvt.rn.f16.f32 b, %2; mov.b32 %0, {a, b};}"
+            : "=r"(pair)
+            : "f"(low), "f"(high));
+#else
     if (type == FAR_F16)
         __asm__("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
     else
         __asm__("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+#endif
     return pair;
 }
 
