@@ -45,7 +45,10 @@ static void adjust(far_variant *variant, const far_task *task, const far_device 
 }
 
 /* Of a multiprocessor. */
-static int local_bytes(int sm) { return (sm < 80 ? 64 : sm == 80 || sm == 87 ? 164 : sm >= 90 && sm < 120 ? 228 : 100) << 10; }
+static int local_bytes(int sm)
+{
+    return (sm < 80 ? 64 : sm == 80 || sm == 87 ? 164 : sm >= 90 && sm < 120 ? 228 : 100) << 10;
+}
 
 static int padded_width(far_format format, int deep)
 {
@@ -95,8 +98,8 @@ static far_tiles fill(const far_variant *variant, shape s, int deep, int room)
     far_tiles tiles = {.threads = WARP * s.down * s.across * deep,
                        .blocks = 1,
                        .block_rows = WARP_ROWS * s.tall * s.down,
- .q_in_registers = s.tall == 1,
- .tall = s.tall,
+                       .q_in_registers = s.tall == 1,
+                       .tall = s.tall,
                        .keys = s.across * s.warp_keys,
                        .deep = deep};
     choose_pitches(variant, &tiles);

@@ -2,6 +2,7 @@
 
 #include "lifetime.h"
 #include "random.h"
+#include "settings.h"
 
 #include <math.h>
 
@@ -352,16 +353,21 @@ static bool hopper_takes_attention(const far_attention *call)
     return hopper_streams(&call->k) && hopper_streams(distant_k) && hopper_streams(&call->v);
 }
 
+static bool mma_streams(const far_tensor *tensor)
+{
+    return tensor->type != FAR_F32 && (tensor->type != FAR_BF16 || settings.sm != 75);
+}
+
 bool path_takes_attention(far_path path, const far_attention *call)
 {
     if (path == FAR_PATH_MMA)
-        return call->k.type != FAR_F32 && call->v.type != FAR_F32;
+        return mma_streams(&call->k) && mma_streams(&call->v);
     return path != FAR_PATH_HOPPER || hopper_takes_attention(call);
 }
 
 bool path_takes_scores(far_path path, const far_attention *call)
 {
     if (path == FAR_PATH_MMA)
-        return call->q.type != FAR_F32;
+        return mma_streams(&call->q);
     return path != FAR_PATH_HOPPER || hopper_streams(&call->q);
 }

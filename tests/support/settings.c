@@ -62,6 +62,7 @@ bool settings_read(const char *program)
     settings.data = variable("FARATTN_TEST_DATA", TEST_DATA[0] ? TEST_DATA : NULL);
     settings.kernel_cache = variable("FARATTN_TEST_CACHE", format("%s/kernel-cache", settings.folder));
     settings.thorough = variable("FARATTN_TEST_THOROUGH", NULL) != NULL;
+    settings.sm = (unsigned)strtoul(variable("FARATTN_TEST_SM", "0"), NULL, 10);
     settings.seed = strtoull(variable("FARATTN_TEST_SEED", "0"), NULL, 0);
 
     /* PoCL offers no device unless it can write its cache, which is under the home folder by default. */

@@ -15,6 +15,7 @@ typedef struct test_settings {
     bool names_paths; /* if so, the device must have every path that is wanted */
     bool thorough;    /* ignores the reach of cases */
     uint64_t seed;
+    unsigned sm; /* unless 0, an NVIDIA device claims this architecture */
 } test_settings;
 
 extern test_settings settings;

@@ -1,6 +1,8 @@
 #define _GNU_SOURCE /* NOLINT: for RTLD_NEXT */
 #include "shim.h"
 
+#include "settings.h"
+
 #include <dlfcn.h>
 #include <stdatomic.h>
 
@@ -50,6 +52,16 @@ static bool refuses_object(shim_call call, cl_int *error)
 }
 
 /* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): the names differ between headers */
+
+cl_int clGetDeviceInfo(cl_device_id device, cl_device_info name, size_t size, void *value, size_t *written)
+{
+    enum { NV_COMPUTE_CAPABILITY_MAJOR = 0x4000, NV_COMPUTE_CAPABILITY_MINOR };
+    const cl_int code = REAL(clGetDeviceInfo)(device, name, size, value, written);
+    if (code == CL_SUCCESS && value && settings.sm &&
+        (name == NV_COMPUTE_CAPABILITY_MAJOR || name == NV_COMPUTE_CAPABILITY_MINOR))
+        *(cl_uint *)value = name == NV_COMPUTE_CAPABILITY_MAJOR ? settings.sm / 10 : settings.sm % 10;
+    return code;
+}
 
 cl_program clCreateProgramWithSource(cl_context context, cl_uint count, const char **strings, const size_t *lengths,
                                      cl_int *error)

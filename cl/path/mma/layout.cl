@@ -20,8 +20,8 @@
 typedef struct {
     local struct group_memory *memory;
     local uint4 *queries; /* unless Q_IN_REGISTERS */
-    uint stage;   /* that holds the current segment */
-    int q_source; /* whether q holds the other Q; -1 while it holds none */
+    uint stage;           /* that holds the current segment */
+    int q_source;         /* whether q holds the other Q; -1 while it holds none */
 } path_state;
 
 INLINE int block_thread(void) { return thread_id(); }

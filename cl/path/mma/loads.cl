@@ -218,8 +218,8 @@ INLINE feed feed_begin(const job *j, const block *b) { return (feed){walk_begin(
 
 INLINE bool next_segment(tile *t, const job *j, const block *b, feed *f, segment *s)
 {
-    /* One barrier can both free the latest stage and publish the next. A lone warp's cost nothing, and it does better to
-     * start its copies before it waits. */
+    /* One barrier can both free the latest stage and publish the next. A lone warp's cost nothing, and it does better
+     * to start its copies before it waits. */
     const bool waits_early = TEAM_THREADS > 32 && STAGES > 1 && f->started;
     if (waits_early)
         WAIT_FOR_STAGES(LARGER(STAGES - 2, 0));

@@ -28,7 +28,7 @@ typedef struct {
     lanes o[OWN_COLUMNS][OWN_ROWS];
     uint p[WARP_KEYS / STEP][4 * TALL];  /* the weights, in the type of V's tile */
     uint q[WARP_DEPTH / STEP][4 * TALL]; /* unless Q stays in local memory */
-    local weights_row *weights;   /* with SUMS_DIAGONALS */
+    local weights_row *weights;          /* with SUMS_DIAGONALS */
     path_state path;
 } tile;
 

@@ -28,7 +28,8 @@ INLINE void pack_weights(tile *t, int type)
 {
     FOR_UNROLLED (pair, OWN_KEYS / 2)
         FOR_ROWS (r)
-            t->p[pair / 2][operand_register(r, pair % 2)] = pack_pair(t->scores[2 * pair][r], t->scores[2 * pair + 1][r], type);
+            t->p[pair / 2][operand_register(r, pair % 2)] =
+                pack_pair(t->scores[2 * pair][r], t->scores[2 * pair + 1][r], type);
 }
 
 INLINE void rescale_o(tile *t, const lanes rescale[OWN_ROWS])
