@@ -67,6 +67,8 @@ static far_report project_and_judge(far_context *context, const test_projection 
     return report;
 }
 
+static bool has_last_tiles(far_report report) { return report.tile_rows == 64 && report.tile_keys == 64; }
+
 /* The large ones have more tiles than an H100 has multiprocessors, and more stages than a ring. */
 static const linear_case cases[] = {
     {"the least", 1, 8, 8},
@@ -92,7 +94,11 @@ START_TEST(table_row)
 {
     const far_path path = (far_path)(_i % FAR_PATH_COUNT);
     const test_projection p = projection_create(cases[_i / FAR_PATH_COUNT]);
-    ck_assert_int_eq(project_and_judge(rig.contexts[path], &p).path, path);
+    const far_report report = project_and_judge(rig.contexts[path], &p);
+    ck_assert_int_eq(report.path, path);
+
+    /* A kernel that fails its known answer gives way quietly. Only sm_90's driver is known to grant every tile. */
+    ck_assert_msg(!rig.info.has_path[FAR_PATH_HOPPER] || !has_last_tiles(report), "it stepped down");
     array_poison(&p.y);
     expect_ok(far_linear(rig.contexts[path], &p.call, NULL));
     expect_same_bits(&p.y, "a second run");
@@ -150,7 +156,7 @@ START_TEST(a_refusal_steps_down_within_a_forced_path)
     refuse_launches(1);
     const far_report lower = project_and_judge(context, &p);
     ck_assert_int_eq(lower.path, _i);
-    ck_assert_int_lt(lower.tile_rows, project_and_judge(rig.contexts[_i], &p).tile_rows);
+    ck_assert(has_last_tiles(lower));
 }
 END_TEST
 
