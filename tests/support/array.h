@@ -19,12 +19,12 @@ typedef enum array_layout {
     ODD_STRIDES,
     SPREAD, /* every other element */
     SUB_BUFFER,
-    VLLM_KEYS, /* pages as far_sequences.vllm_layout has them */
-    VLLM_VALUES,
     SAME_BATCH, /* broadcast along that axis */
     SAME_HEADS,
     SAME_TOKENS,
     SAME_DIM,
+    VLLM_KEYS, /* pages as far_sequences.vllm_layout has them */
+    VLLM_VALUES,
 } array_layout;
 
 typedef struct test_array {
