@@ -37,6 +37,7 @@ sources = files(
   'ops/sparse.c',
   'ops/stages.c',
   'ops/tensor.c',
+  'ops/tuning.c',
   'runtime/context.c',
   'runtime/convert.c',
   'runtime/device.c',

@@ -20,6 +20,7 @@ typedef enum far_log_level {
 typedef struct far_launch {
     const char *kernel;
     cl_event event;
+    const struct far_tuning_entry *tile; /* its class and shape; NULL if it cannot be tuned, or is a fallback */
 } far_launch;
 
 typedef struct far_context_options {

@@ -14,5 +14,6 @@
 #include <farattn/sparse.h>
 #include <farattn/stages.h>
 #include <farattn/tensor.h>
+#include <farattn/tuning.h>
 
 #endif

@@ -4,7 +4,30 @@
 
 #include "engine/variant.h"
 
-enum { FAR_MAX_RUNGS = 6 };
+#include <farattn/tuning.h>
+
+enum { FAR_MAX_FALLBACKS = 3 };
+
+/* One free number of a tile, and the values that tuning may give it. */
+typedef struct far_knob {
+    const char *name;
+    const int *values;
+    int count;
+} far_knob;
+
+/* clang-format off */
+#define FAR_KNOB(name, ...) {name, (const int[]){__VA_ARGS__}, sizeof((int[]){__VA_ARGS__}) / sizeof(int)}
+/* clang-format on */
+
+/* The shapes for some hardware: a device's name, its architecture, its vendor, or "default", of which the first that
+ * has a row counts. Add a row only for what has been measured. */
+typedef struct far_built_in {
+    const char *hardware; /* NULL ends a table */
+    far_shape (*choose)(const far_device *device, const far_variant *variant);
+} far_built_in;
+
+/* The tile of these walks is part of their patterns' definition. */
+static inline bool far_walk_is_sparse(int walk) { return walk > FAR_WALK_BAND_BY_HEAD; }
 
 typedef struct far_path_rules {
     /* Why the path cannot take a task, or NULL. Paths that take every task leave this out. */
@@ -16,8 +39,17 @@ typedef struct far_path_rules {
     /* Settles what the path decides for itself, and erases distinctions that it does not make, which saves builds. */
     void (*adjust)(far_variant *variant, const far_task *task, const far_device *device);
 
-    /* Writes the tiles to try, fastest first. Returns how many. */
-    int (*rungs)(const far_device *device, const far_variant *variant, far_tiles rungs[FAR_MAX_RUNGS]);
+    far_knob knobs[FAR_MAX_KNOBS]; /* the first is never 0 */
+    const far_built_in *built_ins;
+
+    /* Works out the rest of a tile. It must take every setting of the knobs. */
+    far_tiles (*complete)(const far_device *device, const far_variant *variant, far_shape shape);
+
+    /* Why a setting of the knobs is no candidate for tuning, or NULL. src/ops/tuning.c has what all paths share. */
+    const char *(*misfit)(const far_device *device, const far_variant *variant, far_shape shape);
+
+    /* Writes ever smaller tiles, for a driver that refuses the built-in one. Returns how many. */
+    int (*fallbacks)(const far_device *device, const far_variant *variant, far_tiles tiles[FAR_MAX_FALLBACKS]);
 
     /* Each list ends in NULL. The shared files go between the first two: see docs/architecture.md. */
     const char *const *layout_files, *const *kernel_files;

@@ -10,28 +10,62 @@ static void adjust(far_variant *variant, const far_task *task, const far_device 
         formats[i]->layout = (short)far_min(formats[i]->layout, FAR_CONTIGUOUS);
 }
 
-static int rungs(const far_device *device, const far_variant *variant, far_tiles tiles[FAR_MAX_RUNGS])
+enum { ROWS, KEYS, STRIP_SUMS };
+
+/* Q, o and the scores live on a worker thread's stack, beside the driver's frames. */
+static bool fits_stack(const far_device *device, const far_variant *variant, int rows, int keys)
 {
-    /* Sums of 16 floats each, which fill half of the registers of AVX-512, or else of AVX2 and NEON. */
-    const int strip_sums = device->float_lanes >= 16 ? 16 : 4;
+    return (size_t)rows * (size_t)(variant->k.width + variant->v.width + keys) * sizeof(float) <=
+           device->stack_bytes / 3;
+}
 
-    /* Q and o live on a worker thread's stack, beside the scores and the driver's frames. */
-    int rows = 64;
-    while (rows > 16 &&
-           (size_t)rows * (size_t)(variant->k.width + variant->v.width) * sizeof(float) > device->stack_bytes / 3)
+/* Four sums of 16 floats each fill half of the registers of AVX2 and NEON. */
+static far_shape for_narrow_vectors(const far_device *device, const far_variant *variant)
+{
+    const int keys = 64;
+    int rows = variant->for_steps ? FAR_STEP_ROWS : 64;
+    while (rows > 16 && !fits_stack(device, variant, rows, keys))
         rows /= 2;
+    return (far_shape){{[ROWS] = rows, [KEYS] = keys, [STRIP_SUMS] = 4}};
+}
 
-    tiles[0] =
-        (far_tiles){.block_rows = variant->for_steps ? FAR_STEP_ROWS : rows, .keys = 64, .strip_sums = strip_sums};
-    tiles[1] = (far_tiles){.block_rows = 16, .keys = 16, .strip_sums = 4};
-    for (int i = 0; i < 2; i++)
-        tiles[i].threads = tiles[i].blocks = tiles[i].per_unit = 1;
-    return 2;
+/* Sixteen fill half of those of AVX-512. */
+static far_shape for_wide_vectors(const far_device *device, const far_variant *variant)
+{
+    far_shape shape = for_narrow_vectors(device, variant);
+    shape.knobs[STRIP_SUMS] = 16;
+    return shape;
+}
+
+static far_tiles complete(const far_device *device, const far_variant *variant, far_shape shape)
+{
+    (void)device, (void)variant;
+    return (far_tiles){.threads = 1,
+                       .blocks = 1,
+                       .block_rows = shape.knobs[ROWS],
+                       .keys = shape.knobs[KEYS],
+                       .per_unit = 1,
+                       .strip_sums = shape.knobs[STRIP_SUMS]};
+}
+
+static const char *misfit(const far_device *device, const far_variant *variant, far_shape shape)
+{
+    return fits_stack(device, variant, shape.knobs[ROWS], shape.knobs[KEYS]) ? NULL : "it overflows a thread's stack";
+}
+
+static int fallbacks(const far_device *device, const far_variant *variant, far_tiles tiles[FAR_MAX_FALLBACKS])
+{
+    tiles[0] = complete(device, variant, (far_shape){{[ROWS] = 16, [KEYS] = 16, [STRIP_SUMS] = 4}});
+    return 1;
 }
 
 const far_path_rules far_cpu_path = {
     .adjust = adjust,
-    .rungs = rungs,
+    .knobs = {FAR_KNOB("rows", 16, 32, 64, 128), FAR_KNOB("keys", 32, 64, 128), FAR_KNOB("strip_sums", 4, 8, 16)},
+    .built_ins = (const far_built_in[]){{"16 lanes", for_wide_vectors}, {"default", for_narrow_vectors}, {0}},
+    .complete = complete,
+    .misfit = misfit,
+    .fallbacks = fallbacks,
     .layout_files = FAR_FILES("path/cpu/layout.cl"),
     .kernel_files = FAR_FILES("path/cpu/rows.cl", "path/cpu/tile.cl", "loops.cl"),
     .step_files = FAR_FILES("path/cpu/rows.cl", "path/cpu/step.cl", "loops.cl"),

@@ -84,6 +84,32 @@ static void choose_pitches(const far_variant *variant, far_tiles *tiles)
     }
 }
 
+static int stage_bytes(far_tiles tiles) { return tiles.keys * (tiles.stage_pitches[0] + tiles.stage_pitches[1]); }
+static int teams_of(far_tiles tiles)
+{
+    return tiles.threads / (WARP * tiles.deep) / (tiles.block_rows / (WARP_ROWS * tiles.tall));
+}
+
+/* The local memory besides the stages. */
+static int fixed_bytes(const far_variant *variant, far_tiles tiles)
+{
+    int fixed = DRIVER_BYTES + tiles.keys * tiles.spare_pitch + 32;
+    if (!tiles.q_in_registers)
+        fixed += tiles.block_rows * padded_width(variant->k, tiles.deep) * (int)sizeof(short);
+    if (tiles.deep > 1) /* partial_scores */
+        fixed += tiles.threads / WARP * WARP_ROWS * (tiles.keys / teams_of(tiles)) * (int)sizeof(float);
+    if (variant->loop == FAR_LOOP_LINE_SUMS)
+        fixed += tiles.block_rows * (tiles.keys + 8) * (int)sizeof(float); /* weights_row */
+    return fixed;
+}
+
+static int bytes_of(const far_variant *variant, far_tiles tiles)
+{
+    const int result = WARP_ROWS * (padded_width(variant->v, tiles.deep) + 10) * (int)sizeof(float);
+    const int stages = tiles.stages * stage_bytes(tiles), results = variant->for_steps * teams_of(tiles) * result;
+    return fixed_bytes(variant, tiles) + (int)far_max(stages, results - tiles.keys * tiles.spare_pitch);
+}
+
 /* How a work-group's warps divide: see cl/path/mma/layout.cl. */
 typedef struct {
     int down, across, warp_keys;
@@ -92,9 +118,20 @@ typedef struct {
     int tall;
 } shape;
 
+_Static_assert(sizeof(shape) == sizeof(far_shape), "its members are the knobs, in their order");
+
+typedef union {
+    shape named;
+    far_shape listed;
+} knobs;
+
+static int dim_of(const far_variant *variant) { return (int)far_max(variant->k.width, variant->v.width); }
+static int deep_of(const far_variant *variant) { return dim_of(variant) > MAX_WARP_DIM ? 4 : 1; }
+
 /* Completes a rung with as many stages as fit in `room`. */
-static far_tiles fill(const far_variant *variant, shape s, int deep, int room)
+static far_tiles fill(const far_variant *variant, shape s, int room)
 {
+    const int deep = deep_of(variant);
     far_tiles tiles = {.threads = WARP * s.down * s.across * deep,
                        .blocks = 1,
                        .block_rows = WARP_ROWS * s.tall * s.down,
@@ -103,20 +140,9 @@ static far_tiles fill(const far_variant *variant, shape s, int deep, int room)
                        .keys = s.across * s.warp_keys,
                        .deep = deep};
     choose_pitches(variant, &tiles);
-    int fixed = DRIVER_BYTES + tiles.keys * tiles.spare_pitch + 32;
-    if (!tiles.q_in_registers)
-        fixed += tiles.block_rows * padded_width(variant->k, deep) * (int)sizeof(short);
-    if (deep > 1)
-        fixed += tiles.threads / WARP * WARP_ROWS * s.warp_keys * (int)sizeof(float); /* partial_scores */
-    if (variant->loop == FAR_LOOP_LINE_SUMS)
-        fixed += tiles.block_rows * (tiles.keys + 8) * (int)sizeof(float); /* weights_row */
-
-    const int stage_bytes = tiles.keys * (tiles.stage_pitches[0] + tiles.stage_pitches[1]);
-    tiles.stages = stage_bytes && variant->sm >= 80 ? (int)far_clamp((room - fixed) / stage_bytes, 1, s.stages) : 1;
-    const int results =
-        variant->for_steps * s.across * WARP_ROWS * (padded_width(variant->v, deep) + 10) * (int)sizeof(float);
-    const int64_t bytes = fixed + far_max(tiles.stages * stage_bytes, results - tiles.keys * tiles.spare_pitch);
-    tiles.per_unit = (int)far_clamp(local_bytes(variant->sm) / bytes, 1, s.per_unit);
+    const int stage = stage_bytes(tiles), spare = room - fixed_bytes(variant, tiles);
+    tiles.stages = stage && variant->sm >= 80 ? (int)far_clamp(spare / stage, 1, s.stages) : 1;
+    tiles.per_unit = (int)far_clamp(local_bytes(variant->sm) / bytes_of(variant, tiles), 1, s.per_unit);
     return tiles;
 }
 
@@ -126,7 +152,7 @@ static shape fastest(const far_variant *variant, int dim)
         return variant->for_steps ? (shape){1, 1, 32, 3, 2, 1} : (shape){2, 1, 32, 3, 1, 1};
     if (variant->for_steps)
         return (shape){1, dim > 128 ? 2 : 4, 16, 3, 2, 1};
-    if (variant->walk > FAR_WALK_BAND_BY_HEAD || variant->loop == FAR_LOOP_LINE_SUMS)
+    if (far_walk_is_sparse(variant->walk) || variant->loop == FAR_LOOP_LINE_SUMS)
         return (shape){4, 1, dim > 128 ? 32 : 64, 2, 2, 1};
     return dim > 128 ? (shape){8, 1, 32, 3, 1, 1} : (shape){4, 1, 64, 2, 2, 2};
 }
@@ -135,23 +161,64 @@ static shape portable(const far_variant *variant, int dim)
 {
     if (variant->for_steps || dim > MAX_WARP_DIM)
         return (shape){1, dim > 128 ? 1 : 2, 16, 3, 4, 1};
-    const bool has_small_blocks = variant->walk > FAR_WALK_BAND_BY_HEAD || variant->loop == FAR_LOOP_LINE_SUMS;
+    const bool has_small_blocks = far_walk_is_sparse(variant->walk) || variant->loop == FAR_LOOP_LINE_SUMS;
     return (shape){has_small_blocks ? 4 : 8, 1, dim > 128 ? 16 : 32, 3, 2, 1};
 }
 
-static int rungs(const far_device *device, const far_variant *variant, far_tiles tiles[FAR_MAX_RUNGS])
+static far_shape built_in(const far_device *device, const far_variant *variant)
 {
-    const int dim = (int)far_max(variant->k.width, variant->v.width), deep = dim > MAX_WARP_DIM ? 4 : 1;
-    const shape best = fastest(variant, dim);
-    tiles[0] = fill(variant, best, deep, local_bytes(device->sm) / best.per_unit);
-    tiles[1] = fill(variant, portable(variant, dim), deep, PORTABLE_BYTES);
-    return 2;
+    (void)device;
+    return (knobs){fastest(variant, dim_of(variant))}.listed;
+}
+
+static far_tiles complete(const far_device *device, const far_variant *variant, far_shape listed)
+{
+    const shape s = (knobs){.listed = listed}.named;
+    return fill(variant, s, local_bytes(device->sm) / s.per_unit);
+}
+
+/* Of a thread, for its scores, o and Q. */
+static int tile_registers(const far_variant *variant, shape s)
+{
+    const int deep = deep_of(variant), q = s.tall == 1 ? padded_width(variant->k, deep) / deep / 4 : 0;
+    return q + s.tall * (s.warp_keys + padded_width(variant->v, deep) / deep) / 2;
+}
+
+static const char *misfit(const far_device *device, const far_variant *variant, far_shape listed)
+{
+    enum { MAX_THREADS = 256, MAX_KEYS = 128, MAX_TILE_REGISTERS = 208, OTHER_REGISTERS = 40, UNIT_REGISTERS = 65536 };
+    const shape s = (knobs){.listed = listed}.named;
+    const far_tiles tiles = complete(device, variant, listed);
+    if (!variant->for_steps && (s.across > 1 || s.down == 1))
+        return "the warps of a prompt divide its rows, so across must be 1 and down more";
+    if (s.tall > 1 && tiles.deep > 1)
+        return "tall must be 1 for head dims above 256";
+    if (tiles.threads > MAX_THREADS || tiles.keys > MAX_KEYS)
+        return "it has more than 256 threads or 128 keys";
+    const int registers = tile_registers(variant, s);
+    if (registers > MAX_TILE_REGISTERS || (registers + OTHER_REGISTERS) * tiles.threads * s.per_unit > UNIT_REGISTERS)
+        return "it needs too many registers";
+    if (tiles.stages != s.stages || bytes_of(variant, tiles) * s.per_unit > local_bytes(device->sm))
+        return "the device cannot hold that many stages or work-groups in local memory";
+    return NULL;
+}
+
+static int fallbacks(const far_device *device, const far_variant *variant, far_tiles tiles[FAR_MAX_FALLBACKS])
+{
+    (void)device;
+    tiles[0] = fill(variant, portable(variant, dim_of(variant)), PORTABLE_BYTES);
+    return 1;
 }
 
 const far_path_rules far_mma_path = {
     .objection = objection,
     .adjust = adjust,
-    .rungs = rungs,
+    .knobs = {FAR_KNOB("down", 1, 2, 4, 8), FAR_KNOB("across", 1, 2, 4), FAR_KNOB("warp_keys", 16, 32, 64),
+              FAR_KNOB("stages", 1, 2, 3, 4), FAR_KNOB("per_unit", 1, 2, 4), FAR_KNOB("tall", 1, 2)},
+    .built_ins = (const far_built_in[]){{"NVIDIA", built_in}, {0}},
+    .complete = complete,
+    .misfit = misfit,
+    .fallbacks = fallbacks,
     .layout_files =
         FAR_FILES("path/nvidia/ptx.cl", "path/mma/ptx.cl", "path/mma/layout.cl", "path/nvidia/fragments.cl"),
     .kernel_files = FAR_FILES("parts.cl", "path/nvidia/registers.cl", "path/mma/expand.cl", "path/mma/queries.cl",

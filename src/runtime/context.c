@@ -159,6 +159,7 @@ void far_context_destroy(far_context **context)
     if (old->opencl)
         clReleaseContext(old->opencl);
     pthread_mutex_destroy(&old->lock);
+    free(old->tuning);
     free((void *)old->options.cache_folder);
     free(old);
     *context = NULL;

@@ -18,6 +18,8 @@ struct far_context {
     pthread_mutex_t lock; /* guards all that follows */
     struct far_kernel *kernels;
     struct far_table *tables;
+    struct far_tuning_entry *tuning;
+    size_t tuning_count;
     cl_event latest;      /* of the latest call that had an event, which on an out-of-order queue all have */
     cl_int failure;       /* the status of such an event that failed since the latest far_finish() */
     cl_mem workspace;     /* for persistent kernels, which leave it ready for the next launch */

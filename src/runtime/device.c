@@ -43,7 +43,7 @@ far_status far_device_query(cl_device_id id, far_device *device)
 {
     *device = (far_device){.id = id};
     far_device_info *info = &device->info;
-    char name[MAX_NAME] = "", driver[MAX_NAME] = "", platform_name[MAX_NAME] = "";
+    char name[MAX_NAME] = "", driver[MAX_NAME] = "", vendor[MAX_NAME] = "", platform_name[MAX_NAME] = "";
     cl_platform_id platform = NULL;
     size_t max_work_group = 0;
     const struct {
@@ -53,6 +53,7 @@ far_status far_device_query(cl_device_id id, far_device *device)
     } facts[] = {
         {CL_DEVICE_NAME, name, sizeof name},
         {CL_DRIVER_VERSION, driver, sizeof driver},
+        {CL_DEVICE_VENDOR, vendor, sizeof vendor},
         {CL_DEVICE_PLATFORM, &platform, sizeof(cl_platform_id)},
         {CL_DEVICE_TYPE, &info->type, sizeof info->type},
         {CL_DEVICE_MAX_COMPUTE_UNITS, &info->compute_units, sizeof info->compute_units},
@@ -80,6 +81,12 @@ far_status far_device_query(cl_device_id id, far_device *device)
     device->sm = strstr(platform_name, "NVIDIA") ? nvidia_architecture(id) : 0;
     info->has_path[FAR_PATH_MMA] = device->sm >= 75;
     info->has_path[FAR_PATH_HOPPER] = device->sm == 90;
+    snprintf(device->vendor, sizeof device->vendor, "%.*s", (int)sizeof device->vendor - 1,
+             device->sm ? "NVIDIA" : vendor);
+    if (device->sm)
+        snprintf(device->architecture, sizeof device->architecture, "sm_%d", device->sm);
+    else if (info->has_path[FAR_PATH_CPU])
+        snprintf(device->architecture, sizeof device->architecture, "%u lanes", device->float_lanes);
     return FAR_OK;
 }
 

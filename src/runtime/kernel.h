@@ -4,11 +4,14 @@
 
 #include "runtime/program.h"
 
+#include <farattn/tuning.h>
+
 typedef struct far_kernel {
     struct far_kernel *next;
     cl_kernel handle; /* NULL if it can never run */
     bool refused;
-    bool proven; /* has computed a known answer */
+    bool proven;           /* has computed a known answer */
+    far_tuning_entry tile; /* as the ladder last chose it; without a path if far_launch has none */
     const char *name;
     size_t threads;
     char description[128];

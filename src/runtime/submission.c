@@ -192,8 +192,9 @@ static far_status enqueue_kernel(far_submission *submission, far_kernel *kernel,
     FAR_TRY(status);
 
     replace_event(&submission->latest, event);
+    const far_launch launch = {kernel->name, event, kernel->tile.kernel.path ? &kernel->tile : NULL};
     if (context->options.on_launch && submission->queue == context->options.queue)
-        context->options.on_launch(context->options.user, &(far_launch){.kernel = kernel->name, .event = event});
+        context->options.on_launch(context->options.user, &launch);
     return FAR_OK;
 }
 

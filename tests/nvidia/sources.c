@@ -2,8 +2,8 @@
  *
  *     sources write FOLDER    writes one NAME.THREADS.cl for each kernel below
  *     sources retarget        edits PTX from standard input for sm_90a */
+#include "engine/ladder.h"
 #include "engine/linear.h"
-#include "engine/path.h"
 #include "runtime/numbers.h"
 #include "runtime/retarget.h"
 
@@ -98,12 +98,12 @@ static int write_source(const char *folder, const char *name, int threads, far_t
 static int write_sample(const char *folder, const sample *s)
 {
     const far_task task = task_of(s);
-    const far_device h100 = {.sm = 90};
+    const far_device h100 = {.sm = 90, .architecture = "sm_90", .vendor = "NVIDIA"};
     const far_path path_taken = has(s, MMA) ? FAR_PATH_MMA : FAR_PATH_HOPPER;
     far_variant variant = far_variant_of(s->loop, path_taken, &task, &h100);
-    far_tiles rungs[FAR_MAX_RUNGS];
-    far_paths[path_taken]->rungs(&h100, &variant, rungs);
-    variant.tiles = rungs[s->rung];
+    far_rung rungs[FAR_MAX_RUNGS];
+    far_rungs(&h100, &variant, NULL, rungs);
+    variant.tiles = rungs[s->rung].tiles;
 
     far_text source = {0};
     far_variant_source(&variant, &source);
