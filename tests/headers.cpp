@@ -1,5 +1,6 @@
 // The public headers compile as C++17, and their functions link from it.
 #include <farattn/farattn.h>
+#include <farattn/layer.h>
 #include <farattn/patterns.h>
 #include <farattn/rope.h>
 #include <farattn/search.h>

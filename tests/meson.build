@@ -18,6 +18,8 @@ suites = [
   'heads',
   'search',
   'search_tool',
+  'layer',
+  'layer_calls',
   'stream_cache',
   'kv_cache',
   'kv_cache_calls',
@@ -66,6 +68,7 @@ parts = {
   'rotation': ['rotation_shapes', 'rotation_layouts', 'rotation_types', 'rotation_angles', 'rotation_tables', 'copies'],
   'fallback': ['fallback', 'sparse_fallback', 'sparse_builds', 'sparse_rungs', 'batch_fallback'],
   'calls': ['calls', 'sparse_calls', 'batch_calls'],
+  'layer': ['layer', 'layer_caches'],
   'kv_cache': ['kv_cache', 'kv_cache_types', 'kv_cache_options'],
 }
 
@@ -85,6 +88,7 @@ sources = files(
   'support/lists.c',
   'support/main.c',
   'support/masks.c',
+  'support/model.c',
   'support/problem.c',
   'support/process.c',
   'support/random.c',

@@ -4,14 +4,12 @@
 
 #include <pthread.h>
 
-static void release_queue(void *queue) { clReleaseCommandQueue(queue); }
-
 /* NULL if the device has no such queues. */
 static cl_command_queue extra_queue(cl_command_queue_properties properties)
 {
     cl_command_queue queue = clCreateCommandQueue(rig.opencl, rig.device, properties, NULL);
     if (queue)
-        defer(release_queue, queue);
+        release_queue_later(queue);
     return queue;
 }
 

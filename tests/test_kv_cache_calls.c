@@ -158,14 +158,12 @@ START_TEST(a_window_fetches_only_its_keys)
 }
 END_TEST
 
-static void release_queue(void *queue) { clReleaseCommandQueue(queue); }
-
 static cl_command_queue own_queue(bool out_of_order)
 {
     cl_command_queue queue =
         clCreateCommandQueue(rig.opencl, rig.device, out_of_order ? CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE : 0, NULL);
     if (queue)
-        defer(release_queue, queue);
+        release_queue_later(queue);
     return queue;
 }
 

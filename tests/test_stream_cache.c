@@ -300,8 +300,6 @@ START_TEST(the_callers_scratch_is_used)
 }
 END_TEST
 
-static void release_queue(void *queue) { clReleaseCommandQueue(queue); }
-
 /* K arrives only after the steps are made, and by way of another queue: a step that does not wait reads NaN. */
 START_TEST(steps_keep_their_events)
 {
@@ -309,7 +307,7 @@ START_TEST(steps_keep_their_events)
         clCreateCommandQueue(rig.opencl, rig.device, _i ? CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE : 0, NULL);
     if (skip_unless(queue, "the device has no out-of-order queues"))
         return;
-    defer(release_queue, queue);
+    release_queue_later(queue);
     const stream self =
         small_stream(fresh_context((far_context_options){queue, .cache_folder = rig.kernel_cache}, NULL), 100);
 

@@ -58,6 +58,20 @@ far_status far_chain_await(far_chain *chain, cl_event event)
     return link_nothing(chain, &call);
 }
 
+far_status far_chain_foreign(far_chain *chain, far_foreign_command *command, const void *job)
+{
+    cl_event events[2] = {NULL, NULL};
+    far_status status = far_chain_mark(chain, &events[0]);
+    if (status == FAR_OK && !chain->whole.prepare)
+        status = command(job, events[0], &events[1]);
+    if (status == FAR_OK)
+        status = far_chain_await(chain, events[1]);
+    for (int i = 0; i < 2; i++)
+        if (events[i])
+            clReleaseEvent(events[i]);
+    return status;
+}
+
 /* Even work without calls owes the caller an event. */
 static far_status run_once(far_chain *chain, far_chain_work *work, void *job)
 {

@@ -35,4 +35,10 @@ far_status far_chain_link(far_chain *chain, far_status status);
 far_status far_chain_mark(far_chain *chain, cl_event *event);
 far_status far_chain_await(far_chain *chain, cl_event event);
 
+/* A command that is not the core's, on the context's queue. It starts after `after`, and gives an event for its end. */
+typedef far_status far_foreign_command(const void *job, cl_event after, cl_event *done);
+
+/* Puts one between the chain's calls, unless this is a rehearsal. */
+far_status far_chain_foreign(far_chain *chain, far_foreign_command *command, const void *job);
+
 #endif

@@ -3,6 +3,7 @@
 #include "model/kv_attend.h"
 
 #include "model/kv_part.h"
+#include "model/score_options.h"
 #include "runtime/error.h"
 #include "runtime/numbers.h"
 
@@ -125,7 +126,7 @@ static far_status attend_uncut(attending *self, int64_t piece_tokens)
         return FAR_FAIL(FAR_UNSUPPORTED,
                         "%s is set, which needs all %" PRId64 " tokens of a head at once, but only %" PRId64
                         " fit a buffer or the budget",
-                        far_uncuttable_option(self->step), keys.end, piece_tokens);
+                        far_first_option(self->step, FAR_NEEDS_ALL_KEYS), keys.end, piece_tokens);
     FAR_TRY(far_kv_store(self->cursor, keys.end));
     return attend_to_rows(self, keys, self->cursor->source);
 }
@@ -146,7 +147,7 @@ far_status far_kv_attend(far_kv_cursor *cursor, const far_attention *step, far_r
     const int64_t piece_tokens = far_kv_piece_tokens(cache, cursor->tiles);
     const bool at_hand = cursor->tiles->place == FAR_ON_DEVICE && keys.end <= piece_tokens;
     const bool spares_stages = keys.end > piece_tokens && source_is_whole(cursor);
-    if (at_hand || spares_stages || far_uncuttable_option(step))
+    if (at_hand || spares_stages || far_first_option(step, FAR_NEEDS_ALL_KEYS))
         return attend_uncut(&self, piece_tokens);
     return attend_to_seen_keys(&self);
 }

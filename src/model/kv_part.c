@@ -82,17 +82,6 @@ far_range far_keys_in_part(const far_attention *whole, far_range keys)
     return keys;
 }
 
-const char *far_uncuttable_option(const far_attention *whole)
-{
-    if (whole->sparse)
-        return "sparse";
-    if (far_is_given(&whole->matrix))
-        return "matrix";
-    if (whole->dropout.rate != 0)
-        return "dropout";
-    return whole->batch_invariant ? "batch_invariant" : NULL;
-}
-
 static far_status cut_tensors(far_part *part, const far_extent *all, const far_extent *own)
 {
     far_attention *call = &part->call;

@@ -23,11 +23,8 @@ typedef struct far_part {
 } far_part;
 
 /* `whole` has the extent `all`, from zero, whatever its k and v say. They are left for the caller to replace. Unless
- * the part has all the queries and keys, far_uncuttable_option() must be NULL. */
+ * the part has all the queries and keys, no option may have FAR_NEEDS_ALL_KEYS. */
 far_status far_part_of(const far_attention *whole, const far_extent *all, const far_extent *own, far_part *part);
-
-/* The name of an option that needs all of a head's queries and keys in one call, if one is set. */
-const char *far_uncuttable_option(const far_attention *whole);
 
 /* The start of some keys, as far as they can make a part. */
 far_range far_keys_in_part(const far_attention *whole, far_range keys);

@@ -2,6 +2,7 @@
 
 #include "model/cache_checks.h"
 #include "model/kv_attend.h"
+#include "model/score_options.h"
 #include "runtime/error.h"
 #include "runtime/numbers.h"
 
@@ -63,26 +64,8 @@ void far_kv_snap_close(far_kv_cache *cache)
 
 far_status far_kv_snap_check_step(const far_kv_cache *cache, const far_attention *step, bool compresses)
 {
-    const struct {
-        const char *name;
-        bool is_set;
-    } by_index[] = {
-        {"bias", far_is_given(&step->bias)},
-        {"alibi", step->alibi.max_bias != 0 || far_is_given(&step->alibi.slopes)},
-        {"mask", far_is_given(&step->mask)},
-        {"prefix", far_is_given(&step->prefix)},
-        {"k_sequence_ids", far_is_given(&step->k_sequence_ids)},
-        {"dropout", step->dropout.rate != 0},
-        {"q_offset", FAR_IS_SET(step->q_offset)},
-        {"window", FAR_IS_SET(step->window)},
-        {"window_left", FAR_IS_SET(step->window_left)},
-        {"window_right", FAR_IS_SET(step->window_right)},
-        {"rerope", step->rerope != NULL},
-        {"sparse", step->sparse && cache->prompt},
-    };
-    for (size_t i = 0; i < FAR_COUNT(by_index); i++)
-        FAR_REQUIRE(!by_index[i].is_set, "%s is set, but it goes by a key's index, which SnapKV changes",
-                    by_index[i].name);
+    const char *option = step->sparse && cache->prompt ? "sparse" : far_first_option(step, FAR_BY_KEY_INDEX);
+    FAR_REQUIRE(!option, "%s is set, but it goes by a key's index, which SnapKV changes", option);
 
     const int64_t queries = far_is_given(&step->q) ? step->q.shape[FAR_TOKENS] : 0, window = cache->options.snap.window;
     FAR_REQUIRE(!compresses || queries >= window,

@@ -1,8 +1,19 @@
 jansson = dependency('jansson', version: '>= 2.11')
+clblast = dependency('clblast', version: '>= 1.5', required: get_option('clblast'), include_type: 'system')
+
+# Programs that are carried to other machines take CLBlast along, and it is written in C++.
+clblast_static = []
+if clblast.found()
+  clblast_static = [
+    dependency('clblast', static: true, include_type: 'system'),
+    cc.find_library('stdc++', required: false),
+  ]
+endif
 
 sources = files(
   'cache_checks.c',
   'call_chain.c',
+  clblast.found() ? 'gemm_clblast.c' : 'gemm_absent.c',
   'head_entry.c',
   'kv_attend.c',
   'kv_cache.c',
@@ -15,8 +26,14 @@ sources = files(
   'kv_step.c',
   'kv_tiles.c',
   'kv_transfer.c',
+  'layer.c',
+  'layer_checks.c',
+  'layer_memory.c',
   'layer_patterns.c',
+  'layer_product.c',
+  'layer_step.c',
   'pattern_file.c',
+  'score_options.c',
   'search.c',
   'search_method.c',
   'stream_cache.c',
@@ -30,27 +47,27 @@ model_settings = {'include_directories': include_directories('..'), 'gnu_symbol_
 libfarattn_model = shared_library(
   'farattn-model',
   sources,
-  dependencies: [farattn_dep, jansson, math],
+  dependencies: [farattn_dep, clblast, jansson, math, threads],
   version: meson.project_version(),
   kwargs: model_settings,
 )
 libfarattn_model_static = static_library(
   'farattn-model',
   sources,
-  dependencies: [farattn_static_dep, jansson],
+  dependencies: [farattn_static_dep, clblast_static, jansson],
   kwargs: model_settings,
 )
 
 farattn_model_dep = declare_dependency(link_with: libfarattn_model, dependencies: farattn_dep)
 farattn_model_static_dep = declare_dependency(
   link_with: libfarattn_model_static,
-  dependencies: [farattn_static_dep, jansson],
+  dependencies: [farattn_static_dep, clblast_static, jansson],
 )
 meson.override_dependency('farattn-model', farattn_model_dep)
 
 import('pkgconfig').generate(
   libfarattn_model,
-  description: 'Pattern files, pattern search and caches for farattn',
+  description: 'The attention layer, caches, pattern files and pattern search for farattn',
   requires: 'farattn',
   requires_private: jansson,
 )

@@ -19,11 +19,10 @@ static void destroy_cache(void *resource)
     far_kv_cache_destroy(&cache);
 }
 
-conversation conversation_describe(test_case inputs, cache_kind kind, far_kv_cache_options options)
+far_kv_cache_options cache_options(const test_case *spec, cache_kind kind, far_kv_cache_options options)
 {
-    conversation self = {problem_create(inputs), options, kind.part_heads};
-    const test_case *s = &self.problem.spec;
-    far_kv_cache_options *o = &self.options;
+    const test_case *s = spec;
+    far_kv_cache_options *o = &options;
     OR_DEFAULT(o->type, s->k.type);
     OR_DEFAULT(o->v_type, o->type);
     o->batch = s->batch;
@@ -38,14 +37,27 @@ conversation conversation_describe(test_case inputs, cache_kind kind, far_kv_cac
     const uint64_t value = s->v_in_k ? 0 : far_type_bytes(o->v_type, s->batch * s->v_dim);
     o->max_buffer_bytes = (uint64_t)kind.buffer_tokens * (key > value ? key : value);
     o->device_budget = (uint64_t)kind.budget_tokens * (key + value);
-    return self;
+    return options;
+}
+
+far_kv_cache *cache_create(far_context *context, far_kv_cache_options options)
+{
+    far_kv_cache *cache = NULL;
+    expect_ok(far_kv_cache_create(context, &options, &cache));
+    defer(destroy_cache, cache);
+    return cache;
+}
+
+conversation conversation_describe(test_case inputs, cache_kind kind, far_kv_cache_options options)
+{
+    const test_problem problem = problem_create(inputs);
+    return (conversation){problem, cache_options(&problem.spec, kind, options), kind.part_heads};
 }
 
 void conversation_open(conversation *self, far_context *context)
 {
     self->context = context;
-    expect_ok(far_kv_cache_create(context, &self->options, &self->cache));
-    defer(destroy_cache, self->cache);
+    self->cache = cache_create(context, self->options);
 }
 
 conversation usual_conversation(far_context *context, cache_kind kind, int64_t tokens)

@@ -37,7 +37,11 @@ typedef struct conversation {
     far_kv_cache *cache;
 } conversation;
 
-/* The cache takes its shape from the inputs, and its types too unless `options` has them. It is not made yet. */
+/* A cache takes its shape from a case with its defaults, and its types too unless `options` has them. */
+far_kv_cache_options cache_options(const test_case *spec, cache_kind kind, far_kv_cache_options options);
+far_kv_cache *cache_create(far_context *context, far_kv_cache_options options);
+
+/* The cache is not made yet. */
 conversation conversation_describe(test_case inputs, cache_kind kind, far_kv_cache_options options);
 void conversation_open(conversation *self, far_context *context);
 

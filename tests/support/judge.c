@@ -19,11 +19,11 @@ typedef struct query {
     reference_row expected;
 } query;
 
-static const bool *seen_keys(const test_problem *p, const query *q)
+const bool *seen_keys(const test_problem *problem, int64_t batch, int64_t head_index, int64_t query_index)
 {
-    const reference_head head = head_of(p, q->batch, q->head);
+    const reference_head head = head_of(problem, batch, head_index);
     bool *seen = test_memory((size_t)head.keys, sizeof *seen);
-    if (!reference_seen_keys(&head, q->index, seen))
+    if (!reference_seen_keys(&head, query_index, seen))
         ck_abort_msg("the reference ran out of memory");
     return seen;
 }
@@ -35,7 +35,7 @@ static query solve_row(const test_problem *stages, int count, int64_t row)
     for (int i = 0; i < count; i++) {
         q.stages[i] = stage_of(&stages[i], q.batch, q.head, q.index);
         if (stages[i].call.sparse)
-            q.stages[i].seen = seen_keys(&stages[i], &q);
+            q.stages[i].seen = seen_keys(&stages[i], q.batch, q.head, q.index);
     }
     q.expected = reference_attend(q.stages, count, q.index);
     return q;

@@ -12,6 +12,9 @@ enum { MAX_STAGES = 4 };
  * and asks of the rest that they were written. */
 void expect_attention(const char *label, const test_problem *stages, int count);
 
+/* Of a sparse problem, for reference_stage. */
+const bool *seen_keys(const test_problem *problem, int64_t batch, int64_t head_index, int64_t query_index);
+
 /* Judges one row of outputs that have been read. */
 void expect_row(const char *label, const test_problem *stages, int count, int64_t row);
 void expect_nan_row(const test_array *output, int64_t row);

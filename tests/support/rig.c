@@ -102,9 +102,11 @@ far_context *fresh_context(far_context_options options, journal *notes)
 
 static void release_buffer(void *buffer) { clReleaseMemObject(buffer); }
 static void release_event(void *event) { clReleaseEvent(event); }
+static void release_queue(void *queue) { clReleaseCommandQueue(queue); }
 
 void release_buffer_later(cl_mem buffer) { defer(release_buffer, buffer); }
 void release_event_later(cl_event event) { defer(release_event, event); }
+void release_queue_later(cl_command_queue queue) { defer(release_queue, queue); }
 
 cl_mem buffer_create(cl_context context, cl_mem_flags flags, size_t bytes)
 {

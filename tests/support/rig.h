@@ -42,6 +42,7 @@ cl_mem buffer_create(cl_context context, cl_mem_flags flags, size_t bytes);
 
 void release_buffer_later(cl_mem buffer);
 void release_event_later(cl_event event);
+void release_queue_later(cl_command_queue queue);
 
 #define expect_status(call, expected) \
     do { \
