@@ -52,6 +52,7 @@ suites = [
   'tool',
   'tool_sparse',
   'tool_serving',
+  'tool_scores',
 ]
 
 # These files build too many kernels for one process, so each holds several suites.

@@ -21,8 +21,10 @@ typedef struct head_sample {
     const far_attention *attention;
     const survey *attended;
     far_context *context;
-    int64_t head; /* through the whole batch */
-    float *keys, *values, *scores;
+    int64_t head;       /* through the whole batch */
+    int64_t first_item; /* of the piece, in its call */
+    float *keys, *values, *scores, *bias;
+    int32_t *mask;
     double *expected_scores;
     bool *seen; /* [keys], by the latest query */
     bool *page_loaded;
@@ -71,6 +73,45 @@ static outcome load_row(const head_sample *self, int64_t row, float *query)
     return download(self, &a->q, row, 1, query);
 }
 
+/* A query's row of a tensor that broadcasts. */
+static far_tensor row_of(const head_sample *self, far_tensor tensor, int64_t row)
+{
+    const int64_t heads = self->attention->q.shape[FAR_HEADS],
+                  indices[] = {self->head / heads, self->head % heads, row};
+    for (int axis = 0; axis < FAR_DIM; axis++)
+        tensor = far_tensor_slice(tensor, axis, tensor.shape[axis] > 1 ? indices[axis] : 0, 1);
+    return tensor;
+}
+
+static outcome load_floats(const head_sample *self, const far_tensor *tensor, int64_t row, float *room,
+                           const float **loaded)
+{
+    if (tensor->type == FAR_NO_TYPE)
+        return DONE;
+    const far_tensor own = row_of(self, *tensor, row);
+    *loaded = room;
+    return from_library(far_tensor_download(self->context, &own, FAR_F32, room));
+}
+
+static outcome load_options(const head_sample *self, int64_t row, float *sink_logit, reference_options *options)
+{
+    const far_attention *a = self->attention;
+    const int64_t heads = a->q.shape[FAR_HEADS];
+    *options = (reference_options){self->first_item + self->head / heads, self->head % heads};
+    TRY(load_floats(self, &a->bias, row, self->bias, &options->bias));
+    TRY(load_floats(self, &a->sink_logits, row, sink_logit, &options->sink_logit));
+    if (a->mask.type == FAR_NO_TYPE)
+        return DONE;
+
+    /* The bytes arrive in the room of their entries, which are therefore made from the last to the first. */
+    const far_tensor own = row_of(self, a->mask, row);
+    TRY(from_library(far_tensor_download(self->context, &own, FAR_BOOL, self->mask)));
+    for (int64_t key = own.shape[FAR_DIM] - 1; key >= 0; key--)
+        self->mask[key] = ((const unsigned char *)self->mask)[key];
+    options->mask = self->mask;
+    return DONE;
+}
+
 static reference_rope rope_of(const far_attention *a)
 {
     return reference_rope_of(a->rerope ? &a->rerope->rope : &(far_rope){0}, a->q.shape[FAR_DIM]);
@@ -102,14 +143,15 @@ static reference_row attend_as_cache(reference_stage stage, int64_t row)
 static outcome check_rows(const head_sample *self, double *worst)
 {
     const far_attention *a = self->attention;
-    float query[FAR_MAX_DIM], got[FAR_MAX_DIM];
+    float query[FAR_MAX_DIM], got[FAR_MAX_DIM], sink_logit = 0;
     const reference_rope rope = rope_of(a);
     const int64_t samples = smaller(SAMPLED_ROWS, a->q.shape[FAR_TOKENS]);
     for (int64_t i = 0; i < samples; i++) {
         const int64_t row = spread(i, samples, a->q.shape[FAR_TOKENS]);
         TRY(load_row(self, row, query));
         TRY(download(self, &a->out, row, 1, got));
-        const reference_stage stage = {a, query, self->keys, self->values, self->seen, .rerope = {&rope, row}};
+        reference_stage stage = {a, query, self->keys, self->values, self->seen, .rerope = {&rope, row}};
+        TRY(load_options(self, row, &sink_logit, &stage.options));
         const reference_row expected =
             self->work->cache ? attend_as_cache(stage, row) : reference_attend(&stage, 1, row);
         *worst = fmax(*worst, reference_error(&expected, got));
@@ -155,16 +197,20 @@ static outcome check_head(head_sample self, double *worst)
     self.keys = allocate(keys * a->k.shape[FAR_DIM], sizeof(float));
     self.values = allocate(keys * a->v.shape[FAR_DIM], sizeof(float));
     self.scores = allocate(keys, sizeof(float));
+    self.bias = allocate(keys + 1, sizeof(float));
+    self.mask = allocate(keys + 1, sizeof(int32_t));
     self.expected_scores = allocate(keys, sizeof(double));
     self.seen = allocate(keys, sizeof(bool));
     self.page_loaded = allocate(keys / PAGE_KEYS + 1, sizeof(bool));
 
-    const bool allocated =
-        self.keys && self.values && self.scores && self.expected_scores && self.seen && self.page_loaded;
+    const bool allocated = self.keys && self.values && self.scores && self.bias && self.mask && self.expected_scores &&
+                           self.seen && self.page_loaded;
     const outcome result = allocated ? check_allocated_head(&self, worst) : FAILED;
     free(self.keys);
     free(self.values);
     free(self.scores);
+    free(self.bias);
+    free(self.mask);
     free(self.expected_scores);
     free(self.seen);
     free(self.page_loaded);
@@ -176,7 +222,8 @@ outcome sampled_error(const job *work, const piece *part, const survey *attended
     if (part->index >= SAMPLED_END && part->index < part->count - SAMPLED_END)
         return DONE;
     const int64_t samples = larger(smaller(SAMPLED_HEADS, attended->heads), part->count);
-    head_sample head = {work, &part->attention, attended, on->context};
+    head_sample head = {work, &part->attention, attended, on->context,
+                        .first_item = runs_in_pieces(work) ? 0 : part->index};
     for (int64_t i = part->index; i < samples && attended->heads > 0; i += part->count) {
         head.head = spread(i, samples, attended->heads);
         TRY(check_head(head, worst));

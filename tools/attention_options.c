@@ -29,6 +29,22 @@ static outcome parse_streaming(const char *name, const char *text, void *field)
     return DONE;
 }
 
+static outcome parse_softcap(const char *name, const char *text, void *field)
+{
+    far_optional_real cap;
+    TRY(parse_real(name, text, &cap));
+    *(double *)field = cap.value;
+    return cap.value > 0 ? DONE : REFUSE("--%s must be positive, not %s", name, text);
+}
+
+static outcome parse_alibi(const char *name, const char *text, void *field)
+{
+    (void)name;
+    (void)text;
+    *(double *)field = USUAL_MAX_BIAS;
+    return DONE;
+}
+
 const option_spec attention_options[] = {
     {"causal", NULL, parse_flag, offsetof(far_attention, causal), "a query sees no key after its own"},
     {"scale", "X", parse_real, offsetof(far_attention, scale), "multiplies each q.k (default 1/sqrt(dim))"},
@@ -39,6 +55,14 @@ const option_spec attention_options[] = {
     {"q-offset", "N", parse_position, offsetof(far_attention, q_offset),
      "position of query 0 (default keys - queries)"},
     {"streaming", "N_INIT,N_LOCAL", parse_streaming, 0, "the first N_INIT and latest N_LOCAL keys; implies --causal"},
+    {"softcap", "X", parse_softcap, offsetof(far_attention, softcap), "a scaled score s becomes X tanh(s / X)"},
+    {"alibi", NULL, parse_alibi, offsetof(far_attention, alibi.max_bias), "adds -slope |distance|, with MPT's slopes"},
+    {0},
+};
+
+const option_spec mask_options[] = {
+    {"mask", "FILE", parse_text, offsetof(tensor_file, path),
+     "broadcasts to [batch, heads, queries, keys]: False hides a key, and floats are added"},
     {0},
 };
 

@@ -3,11 +3,14 @@
 #define ATTENTION_OPTIONS_H
 
 #include "options.h"
+#include "tensor_file.h"
 
 #include <farattn/attention.h>
 
-/* Its settings are a far_attention. */
-extern const option_spec attention_options[];
+enum { USUAL_MAX_BIAS = 8 }; /* of ALiBi */
+
+/* Their settings are a far_attention, and a tensor_file. */
+extern const option_spec attention_options[], mask_options[];
 
 /* Refuses options of which one would cancel another. */
 outcome attention_options_agree(const far_attention *attention);

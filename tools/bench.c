@@ -8,6 +8,7 @@
 
 #include <getopt.h>
 #include <inttypes.h>
+#include <math.h>
 
 enum {
     TOUR_MS = 60 * 1000, /* for the whole catalogue, when no workload is named */
@@ -16,7 +17,7 @@ enum {
 };
 
 typedef struct bench {
-    bool list, json, launches;
+    bool list, json, launches, unfused;
     far_type type;
     far_optional_int seed;
     kv_format format;
@@ -24,6 +25,7 @@ typedef struct bench {
     bool changes_call; /* by any of these three */
     bool is_custom;
     workload custom;
+    tensor_file mask;
     far_rerope rerope;
     sparse_settings sparse;
     char **names; /* ends with NULL */
@@ -44,6 +46,7 @@ static const option_spec bench_options[] = {
     {"dtype", "f32|f16|bf16", parse_type, offsetof(bench, type), "in place of the workload's type (f16 for your own)"},
     {"seed", "N", parse_seed, offsetof(bench, seed), "in place of the workload's seed (0 for your own)"},
     {"launches", NULL, parse_flag, offsetof(bench, launches), "also print the median time of each kernel launch"},
+    {"unfused", NULL, parse_flag, offsetof(bench, unfused), "also time CLBlast, a softmax and CLBlast again"},
     {0},
 };
 
@@ -52,6 +55,28 @@ static const option_spec call_options[] = {
     {"ragged", NULL, parse_flag, offsetof(bench, ragged), "seeded lengths, from a quarter of the keys to all of them"},
     {"batch-invariant", NULL, parse_flag, offsetof(bench, batch_invariant),
      "a sequence's bits do not depend on the others"},
+    {0},
+};
+
+static outcome parse_projections(const char *name, const char *text, void *field)
+{
+    (void)name;
+    (void)text;
+    *(job_method *)field = LAYER;
+    return DONE;
+}
+
+static outcome parse_rate(const char *name, const char *text, void *field)
+{
+    far_optional_real rate;
+    TRY(parse_real(name, text, &rate));
+    *(double *)field = rate.value;
+    return rate.value >= 0 && rate.value < 1 ? DONE : REFUSE("--%s must be at least 0 and below 1, not %s", name, text);
+}
+
+static const option_spec seeded_score_options[] = {
+    {"dropout", "RATE", parse_rate, offsetof(workload, options.dropout.rate), "zeroes that share of the weights"},
+    {"sink-logits", NULL, parse_flag, offsetof(workload, with_sink_logits), "a unit normal one for each head"},
     {0},
 };
 
@@ -65,6 +90,7 @@ static const option_spec shape_options[] = {
     {"v-dim", "N", parse_positive, offsetof(workload, shape.v_dim), "default --dim"},
     {"structured", NULL, parse_flag, offsetof(workload, structured),
      "Q and K with locality and slashes, not unit normal"},
+    {"projections", NULL, parse_projections, offsetof(workload, method), "a whole layer, of width heads x dim"},
     {0},
 };
 
@@ -101,6 +127,7 @@ static workload with_choices(const bench *self, workload entry)
         entry.lengths.shortest = larger(1, entry.shape.keys / RAGGED_RANGE);
     entry.format.v_in_k |= chosen->v_in_k;
     entry.options.batch_invariant = self->batch_invariant;
+    entry.unfused = self->unfused;
     return entry;
 }
 
@@ -109,12 +136,46 @@ static bool takes_choices(const bench *self, const workload *entry)
     return !self->changes_call || entry->method == ONE_CALL || (entry->method == PAGE_WRITE && !self->batch_invariant);
 }
 
+static outcome check_layer(const workload *entry)
+{
+    const workload_shape *s = &entry->shape;
+    if (!workload_is_plain(entry) || entry->structured)
+        return REFUSE("--projections takes no option for the attention but --causal, --scale, --q-offset and windows");
+    if (s->queries != s->keys || (s->v_dim && s->v_dim != s->dim))
+        return REFUSE("--projections needs as many --queries as --keys, and a --v-dim that is --dim");
+    if (s->heads > FAR_MAX_WIDTH / s->dim || s->kv_heads > s->heads)
+        return REFUSE("--projections allows a width of up to %" PRId64 ", and no more --kv-heads than --heads",
+                      FAR_MAX_WIDTH);
+    return DONE;
+}
+
+static outcome check_baseline(const workload *entry)
+{
+    const kv_format *format = &entry->format;
+    const workload_shape *s = &entry->shape;
+    const bool is_stored_plainly = !format->type && !format->page_size && !format->v_in_k && !entry->lengths.shortest;
+    if (entry->method != ONE_CALL || !workload_is_plain(entry) || !is_stored_plainly)
+        return REFUSE("--unfused takes only dense, causal and windowed attention over plain K and V, which %s is not",
+                      entry->name);
+    if (s->heads % s->kv_heads)
+        return REFUSE("--kv-heads is %" PRId64 ", but must divide the %" PRId64 " --heads", s->kv_heads, s->heads);
+    const double rows = fmax((double)s->heads * (double)s->queries, (double)s->kv_heads * (double)s->keys);
+    if ((double)s->batch * rows * (double)larger(s->dim, s->v_dim) > UNFUSED_MAX_ELEMENTS)
+        return REFUSE("--unfused takes tensors of up to %d elements, and %s has larger ones", UNFUSED_MAX_ELEMENTS,
+                      entry->name);
+    return DONE;
+}
+
 static outcome check_choices(const bench *self, const workload *requested)
 {
     const workload entry = with_choices(self, *requested);
     const workload_shape *shape = &entry.shape;
     if (!takes_choices(self, &entry))
         return REFUSE("%s is not one attention call, so the options for its K, V and batch do not apply", entry.name);
+    if (entry.method == LAYER)
+        TRY(check_layer(&entry));
+    if (entry.unfused)
+        TRY(check_baseline(&entry));
     if ((entry.format.page_size || self->ragged) &&
         (shape->batch > FAR_MAX_SEQUENCES || larger(shape->queries, shape->keys) > FAR_MAX_TOKENS))
         return REFUSE("--page-size and --ragged allow a --batch of up to %" PRId64 ", and up to %" PRId64
@@ -127,6 +188,8 @@ static outcome check_request(const bench *self)
 {
     if (self->is_custom && *self->names)
         return REFUSE("%s has its own shape and pattern: name workloads or describe one, not both", *self->names);
+    if (self->unfused && !self->is_custom && !*self->names)
+        return REFUSE("--unfused is slow, so it needs named workloads or your own shape");
     for (char **name = self->names; *name; name++) {
         const workload *entry = catalogue_find(*name);
         if (!entry)
@@ -185,7 +248,8 @@ static bool suits_tour(const bench *self, const workload *entry)
 {
     const bool has_path = entry->path == FAR_PATH_AUTO || self->on.device.has_path[entry->path];
     const bool has_layout = entry->format.layout != VLLM_PAGES || fits_vllm_pages(&entry->format);
-    return has_path && has_layout && !paths_clash(self, entry) && takes_choices(self, entry);
+    const bool has_products = entry->method != LAYER || has_clblast;
+    return has_path && has_layout && has_products && !paths_clash(self, entry) && takes_choices(self, entry);
 }
 
 static outcome tour_catalogue(bench *self)
@@ -209,6 +273,7 @@ static outcome run_workloads(bench *self)
 {
     const far_tensor q = workload_attention(&self->custom).q;
     TRY(sparse_settings_load(&self->sparse, &q, &self->custom.options));
+    TRY(mask_file_read(&self->mask, &self->custom.options));
     TRY(runner_open(&self->on));
     if (!self->json)
         print_table_heading(&self->on);
@@ -223,13 +288,17 @@ static outcome run_workloads(bench *self)
 
 static outcome bench_main(int argc, char **argv)
 {
-    bench self = {.custom = {"custom", {.batch = 1, .heads = 32, .dim = 128}, FAR_F16, .files = &self.sparse}};
+    bench self = {
+        .custom = {
+            "custom", {.batch = 1, .heads = 32, .dim = 128}, FAR_F16, .files = &self.sparse, .mask = &self.mask}};
     const option_group groups[] = {
         {"Options", bench_options, &self},
         {"How K and V are stored, in any workload", storage_options, &self.format, &self.changes_call},
         {"The call, in any workload", call_options, &self, &self.changes_call},
         {"Your own shape", shape_options, &self.custom, &self.is_custom},
-        {"Its pattern", attention_options, &self.custom.options, &self.is_custom},
+        {"Its pattern and scores", attention_options, &self.custom.options, &self.is_custom},
+        {"Its mask", mask_options, &self.mask, &self.is_custom},
+        {"Its seeded score options", seeded_score_options, &self.custom, &self.is_custom},
         {"Its ReRoPE", rerope_options, &self.rerope, &self.is_custom},
         {"Or its sparse pattern, which implies --causal", sparse_options, &self.sparse, &self.sparse.given},
         {"Device", runner_options, &self.on.settings},
@@ -245,10 +314,11 @@ static outcome bench_main(int argc, char **argv)
     self.is_custom |= self.sparse.given;
     self.names = argv + optind;
     fill_default_shape(&self.custom.shape);
-    TRY(check_request(&self));
     TRY(rerope_options_apply(&self.rerope, &self.sparse, &self.custom.options));
+    TRY(check_request(&self));
 
     const outcome result = run_workloads(&self);
+    npy_free(&self.mask.array);
     sparse_settings_free(&self.sparse);
     runner_close(&self.on);
     return result;
@@ -260,6 +330,7 @@ const command bench_command = {
     .usage = "bench [WORKLOAD...] [OPTION...]",
     .examples = "  farattn bench                                 what fits the device in about a minute\n"
                 "  farattn bench causal-16k --dtype bf16 --json\n"
+                "  farattn bench causal-4k --unfused             what fusion buys on this device\n"
                 "  farattn bench decode-b32 --kv-type q8_0 --page-size 32 --ragged\n"
                 "  farattn bench --heads 16 --kv-heads 4 --keys 8192 --dim 64 --causal\n"
                 "  farattn bench --keys 32768 --structured --vertical-slash 500,700 --launches\n",

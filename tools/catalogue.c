@@ -1,5 +1,6 @@
 #include "catalogue.h"
 
+#include "attention_options.h"
 #include "pattern_text.h"
 
 #include <inttypes.h>
@@ -43,6 +44,11 @@ const workload catalogue[] = {
     {"scores-16k",       {1,   32,   32, 16384,   16384,  128}, FAR_F16,  {.window = FAR_SET(4096)}, WITH_SCORES},
     {"rerope-16k",       {1,   32,   32, 16384,   16384,  128}, FAR_F16,  {.causal = true, .rerope = &rerope_2k}},
     {"rotate-16k",       {1,   32,   32, 16384,   0,      128}, FAR_F16,  .method = ROTATION},
+    {"mask-16k",         {1,   32,   32, 16384,   16384,  128}, FAR_F16,  {.causal = true}, .causal_by_bias = true},
+    {"softcap-16k",      {1,   32,   32, 16384,   16384,  128}, FAR_F16,  {.softcap = 50, .causal = true}},
+    {"alibi-16k",        {1,   32,   32, 16384,   16384,  128}, FAR_F16,  {.alibi = {USUAL_MAX_BIAS}, .causal = true}},
+    {"dropout-16k",      {1,   32,   32, 16384,   16384,  128}, FAR_F16,  {.causal = true, .dropout = {0.1}}},
+    {"layer-16k",        {1,   32,   8,  16384,   16384,  128}, FAR_F16,  {.causal = true}, LAYER},
     {"generic-4k",       {1,   32,   32, 4096,    4096,   128}, FAR_F16,  .path = FAR_PATH_GENERIC},
     {"mma-16k",          {1,   32,   32, 16384,   16384,  128}, FAR_F16,  {.causal = true}, .path = FAR_PATH_MMA},
     {"decode-8k",        {1,   32,   8,  1,       8192,   128}, FAR_F16},
@@ -111,6 +117,10 @@ static void print_pattern(const workload *entry)
                lines->clustered ? "clustered" : "local");
     if (entry->structured)
         printf(", structured inputs");
+    if (entry->causal_by_bias)
+        printf(", given as an additive mask");
+    if (entry->method == LAYER)
+        printf(", in a layer of width %" PRId64, entry->shape.heads * entry->shape.dim);
     if (entry->method == WITH_SCORES)
         printf(", key scores");
     if (entry->method == CACHE_STEP)

@@ -12,6 +12,8 @@ examples:
   tools/compare.py --torch-python venv-a/bin/python --torch-python venv-b/bin/python cpu-f32
   tools/compare.py --peers-module peers.py causal-16k rerope-16k
   tools/compare.py --peers-module peers.py decode-b32 decode-paged decode-q8 --peer cudnn
+  tools/compare.py --peers-module peers.py layer-16k
+  tools/compare.py causal-16k mask-16k softcap-16k alibi-16k dropout-16k
   tools/compare.py vs-local patterns-128k --seed 1
 """
 
@@ -72,7 +74,11 @@ BORROWED_PEERS = {
 AGAINST_READ = "cpu-decode"  # needs no peer: `farattn bench` measures its yardstick
 
 # For a workload that adds something to a plainer one of ours, the quotient of their times is what the addition costs.
-PLAIN_COUNTERPARTS = {"rerope-16k": "causal-16k", "rerope-decode-128k": "decode-128k", **BORROWED_PEERS}
+PLAIN_COUNTERPARTS = {
+    **dict.fromkeys(["rerope-16k", "mask-16k", "softcap-16k", "alibi-16k", "dropout-16k"], "causal-16k"),
+    "rerope-decode-128k": "decode-128k",
+    **BORROWED_PEERS,
+}
 
 
 def output_of(*command: str | Path) -> str:

@@ -1,11 +1,12 @@
 #include "job.h"
 
+#include "layer_job.h"
 #include "pieces.h"
 #include "streaming_read.h"
 
 #include <math.h>
 
-enum { JOB_TENSORS = 25 };
+enum { JOB_TENSORS = 35 };
 
 typedef struct tensor_list {
     far_tensor *items[JOB_TENSORS];
@@ -18,9 +19,11 @@ static tensor_list tensors_of(job *self)
     far_sparse *p = &self->sparse;
     storage *kv = &self->kv;
     far_sequences *lists = &self->lists;
+    unfused *wide = &self->baseline;
     /* clang-format off */
     return (tensor_list){{
-        &a->q, &a->out, &a->lse, &self->scores,
+        &a->q, &a->out, &a->lse, &a->bias, &a->mask, &a->sink_logits, &self->scores, &self->weights,
+        &wide->q, &wide->k, &wide->v, &wide->out, &wide->scores, &wide->temporary,
         &kv->given.k, &kv->given.v, &kv->converted.k, &kv->converted.v, &kv->pages.k, &kv->pages.v,
         &kv->slots, &kv->page_table, &lists->q_starts, &lists->k_starts, &lists->k_lengths,
         &s[0].m, &s[0].l, &s[0].o, &s[1].m, &s[1].l, &s[1].o,
@@ -61,6 +64,13 @@ job job_describe(const job_recipe *recipe, const far_attention *attention)
     self.lists = batch_describe_lists(&self.sequences, recipe->format.page_size > 0);
     self.kv = storage_describe(&recipe->format, &self.sequences, &self.attention);
     describe_results(&self, recipe->with_lse);
+    if (recipe->method == LAYER)
+        self.weights = layer_job_describe_weights(attention);
+    if (recipe->with_baseline)
+        self.baseline = unfused_describe(&self.attention);
+    self.causal_by_bias = recipe->causal_by_bias;
+    if (self.causal_by_bias)
+        self.attention.bias = (far_tensor){.type = FAR_F16, .shape = {1, 1, q[FAR_TOKENS], self.sequences.keys}};
     if (attention->sparse)
         self.sparse = *attention->sparse;
     self.sparse.after_prefix = job_has_sequences(&self) && !self.sparse.prompts;
@@ -81,6 +91,11 @@ job_size job_measure_size(job described)
     const uint64_t budget = described.kv_cache_options.device_budget;
     if (described.method == KV_CACHE_STEP)
         size.bytes += budget ? (double)budget : pair_bytes(&described.kv.given);
+    /* Roughly: the layer's Q, K, V and result, and its weights in f32; CLBlast's copy of the scores. */
+    if (described.method == LAYER)
+        size.bytes += 2 * (stored_bytes(&described.attention.q) + stored_bytes(&described.weights)) +
+                      pair_bytes(&described.kv.given);
+    size.bytes += stored_bytes(&described.baseline.scores);
     return size;
 }
 
@@ -125,6 +140,9 @@ outcome job_allocate(job *self, const runner *on)
 void job_free(job *self)
 {
     const tensor_list tensors = tensors_of(self);
+    if (self->baseline.scores.buffer)
+        unfused_forget();
+    far_layer_destroy(&self->layer);
     for (int i = 0; i < JOB_TENSORS; i++)
         far_tensor_free(tensors.items[i]);
     far_stream_cache_destroy(&self->cache);
@@ -234,6 +252,7 @@ outcome job_attend(job *self, far_context *context)
 
     far_attention a = self->attention;
     far_sequences lists = self->lists;
+    a.causal &= !self->causal_by_bias;
     if (job_has_sequences(self))
         a.sequences = &lists;
     if (self->kv.format.page_size) {
@@ -254,6 +273,10 @@ outcome job_enqueue(job *self, runner *on)
         return enqueue_cache_step(self);
     case KV_CACHE_STEP:
         return enqueue_kv_cache_step(self);
+    case LAYER:
+        return layer_job_enqueue(self);
+    case UNFUSED:
+        return unfused_enqueue(&self->baseline, a, on);
     case ROTATION:
         return enqueue_rotation(self, on->context);
     case BUFFER_COPY:

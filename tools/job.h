@@ -3,8 +3,10 @@
 #define JOB_H
 
 #include "storage.h"
+#include "unfused.h"
 
 #include <farattn/kv_cache.h>
+#include <farattn/layer.h>
 #include <farattn/rope.h>
 #include <farattn/sparse.h>
 #include <farattn/stages.h>
@@ -16,6 +18,8 @@ typedef enum job_method {
     MERGED_STAGES, /* causal attention as a window and its complement, in two states that are merged */
     CACHE_STEP,    /* one step of a streaming cache that has stored the keys before the queries */
     KV_CACHE_STEP, /* likewise of a managed cache */
+    LAYER,         /* see layer_job.h */
+    UNFUSED,       /* see unfused.h; it is the yardstick of ONE_CALL */
     ROTATION,      /* far_rotate() from Q to the output; there are no keys */
     BUFFER_COPY,   /* OpenCL's own copy from Q to the output, which is the yardstick of a rotation */
     PAGE_WRITE,    /* far_write_kv() of all the keys into their pages */
@@ -41,7 +45,11 @@ typedef struct job {
     far_stream_cache *cache;
     cache_recipe kv_cache_options;
     far_kv_cache *kv_cache;
-    far_report report; /* of the attention call */
+    far_tensor weights;
+    far_layer *layer;
+    unfused baseline;
+    bool causal_by_bias; /* the bias says what `causal` does, and the call is given only the bias */
+    far_report report;   /* of the attention call */
 } job;
 
 typedef struct job_size {
@@ -52,7 +60,7 @@ typedef struct job_recipe {
     job_method method;
     kv_format format;
     batch_lengths lengths;
-    bool with_lse;
+    bool with_lse, with_baseline, causal_by_bias;
     cache_recipe kv_cache;
 } job_recipe;
 

@@ -10,7 +10,7 @@ extern const struct embedded_file {
 
 static outcome build_program(runner *on)
 {
-    const char *sources[] = {tool_kernels[0].text, tool_kernels[1].text};
+    const char *sources[] = {tool_kernels[0].text, tool_kernels[1].text, tool_kernels[2].text};
     char types[64];
     snprintf(types, sizeof types, "-DTYPE_F32=%d -DTYPE_F16=%d", FAR_F32, FAR_F16);
 

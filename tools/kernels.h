@@ -1,4 +1,4 @@
-/* The tool's own kernels, which make inputs and measure the device. */
+/* The tool's own kernels, which make inputs, measure the device and serve the unfused baseline. */
 #ifndef KERNELS_H
 #define KERNELS_H
 

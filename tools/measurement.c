@@ -1,6 +1,7 @@
 #include "measurement.h"
 
 #include "accuracy.h"
+#include "layer_job.h"
 #include "reference.h"
 
 #include <inttypes.h>
@@ -60,6 +61,16 @@ static outcome measure_attention(job *work, runner *on, job_timer *timer, measur
     return DONE;
 }
 
+static outcome measure_layer(job *work, runner *on, job_timer *timer, measurement *result)
+{
+    const far_attention *a = &work->attention, dense = dense_counterpart(a);
+    const double heads = (double)a->q.shape[FAR_BATCH] * (double)a->q.shape[FAR_HEADS];
+    TRY(timer(work, on, &result->ms));
+    add_rates(result, &(tally){work, on, heads * band_pairs(a), heads * band_pairs(&dense)});
+    result->tflops += layer_job_projection_flops(work) / result->ms / 1e9;
+    return layer_job_error(work, on, &result->error);
+}
+
 /* Times a job that moves `bytes`, and a copy between two of its tensors. The copy comes first, so that the job's result
  * and launches are those that remain. */
 static outcome measure_against_copy(job *work, runner *on, job_timer *timer, job copy, double bytes,
@@ -104,6 +115,8 @@ outcome measure(const char *name, job *work, runner *on, job_timer *timer, measu
     *result = (measurement){name, on->device.name, a->q.type, a->k.type, .bound = reference_bound(a)};
     if (work->method == ROTATION)
         TRY(measure_rotation(work, on, timer, result));
+    else if (work->method == LAYER)
+        TRY(measure_layer(work, on, timer, result));
     else if (work->method == PAGE_WRITE)
         TRY(measure_write(work, on, timer, result));
     else
@@ -150,6 +163,9 @@ void print_table_row(const measurement *self)
     printf("%-20s%-6s%-9s%10.4f%18s%8.4f%12" PRIu64 "%10.1e%10.1e\n", self->name, far_type_name(self->type),
            far_path_name(self->report.path), self->ms, speed, self->share, self->report.scratch_bytes, self->error,
            self->bound);
+    if (self->unfused_ms > 0)
+        printf("%-20s%-6s%-9s%10.4f%9.1f times as long\n", "  unfused", "f32", "CLBlast", self->unfused_ms,
+               self->unfused_ms / self->ms);
 }
 
 outcome print_launches(const launch_log *timed)
@@ -186,7 +202,9 @@ outcome print_json(const measurement *self, const launch_log *timed)
                                   self->report.tile_keys, "scratch_bytes", (json_int_t)self->report.scratch_bytes);
     if (!object)
         return FAIL("cannot make the JSON of %s: %s", self->name, problem.text);
-    const outcome result = timed ? add_launches(object, timed) : DONE;
+    outcome result = timed ? add_launches(object, timed) : DONE;
+    if (self->unfused_ms > 0 && json_object_set_new(object, "unfused_ms", json_real(self->unfused_ms)))
+        result = FAIL("no host memory for the JSON of %s", self->name);
     if (result == DONE) {
         json_dumpf(object, stdout, JSON_REAL_PRECISION(6));
         putchar('\n');

@@ -9,6 +9,7 @@ typedef struct measurement {
     far_type type, kv_type;
     far_report report;
     double ms;
+    double unfused_ms; /* 0 unless that baseline was timed */
     double share;      /* of a yardstick's bandwidth, or without one, of the pairs that dense attention attends */
     double tflops;     /* counting attended pairs only */
     double gb_per_s;   /* of keys and values read; for a rotation or a write, of all that is read and written */

@@ -1,4 +1,4 @@
-tool_sources = ['random_inputs.cl', 'streaming_read.cl']
+tool_sources = ['random_inputs.cl', 'softmax.cl', 'streaming_read.cl']
 tool_kernels = custom_target(
   output: 'tool_kernels.c',
   command: [embed, '@OUTPUT@', 'tool_kernels', meson.current_source_dir(), tool_sources],
@@ -21,6 +21,7 @@ tool = executable(
   'job.c',
   'kernels.c',
   'launch_log.c',
+  'layer_job.c',
   'list_file.c',
   'main.c',
   'measurement.c',
@@ -47,8 +48,10 @@ tool = executable(
   'survey.c',
   'tensor_file.c',
   'timing.c',
+  'unfused.c',
   'workload.c',
   tool_kernels,
+  c_args: clblast.found() ? '-DHAS_CLBLAST' : [],
   dependencies: [farattn_model_static_dep, reference_dep, libpng, math, opencl, threads],
   install: true,
 )

@@ -20,6 +20,12 @@ static void print_band(const far_attention *a)
         printf(", %" PRId64 " sinks", a->sinks);
     if (a->rerope)
         printf(", ReRoPE %" PRId64, a->rerope->window);
+    if (a->softcap != 0)
+        printf(", softcap %g", a->softcap);
+    if (a->alibi.max_bias != 0)
+        fputs(", ALiBi", stdout);
+    if (a->dropout.rate != 0)
+        printf(", dropout %g", a->dropout.rate);
 }
 
 static void print_sparse(const far_pattern *pattern)

@@ -1,5 +1,6 @@
 #include "pieces.h"
 
+#include "integers.h"
 #include "sparse.h"
 
 #include <inttypes.h>
@@ -8,6 +9,16 @@
 static far_tensor lists_of(const sequence *s, far_tensor lists)
 {
     return lists.shape[FAR_BATCH] > 1 ? far_tensor_slice(lists, FAR_BATCH, s->index, 1) : lists;
+}
+
+/* Of a mask or a bias, whose axes may have length 1. */
+static far_tensor pairs_of(const sequence *s, far_tensor pairs)
+{
+    if (pairs.shape[FAR_TOKENS] > 1)
+        pairs = far_tensor_slice(pairs, FAR_TOKENS, 0, s->queries);
+    if (pairs.shape[FAR_DIM] > larger(s->keys, 1))
+        pairs = far_tensor_slice(pairs, FAR_DIM, 0, s->keys);
+    return lists_of(s, pairs);
 }
 
 static const far_pattern *find_pattern(const far_sparse *sparse, bool (*matches)(const far_pattern *))
@@ -46,6 +57,8 @@ static void cut_piece(const job *work, const sequence *s, piece *cut)
     a->v = batch_keys_of(sequences, s, a->v);
     a->out = batch_queries_of(sequences, s, a->out);
     a->lse = batch_queries_of(sequences, s, a->lse);
+    a->bias = pairs_of(s, a->bias);
+    a->mask = pairs_of(s, a->mask);
     if (!a->sparse)
         return;
 

@@ -25,9 +25,20 @@ static outcome fill(runner *on, const char *name, const far_tensor *tensor, cl_u
     return launch_kernel(on, &(kernel_call){name, items, GROUP_SIZE, {common, extra}});
 }
 
+outcome fill_scaled_normal(runner *on, const far_tensor *tensor, cl_float spread, cl_uint seed)
+{
+    return fill(on, "fill_normal", tensor, seed, (const argument[]){{sizeof spread, &spread}, {0}});
+}
+
 outcome fill_normal(runner *on, const far_tensor *tensor, cl_uint seed)
 {
-    return fill(on, "fill_normal", tensor, seed, NULL);
+    return fill_scaled_normal(on, tensor, 1, seed);
+}
+
+outcome fill_causal_bias(runner *on, const far_tensor *bias)
+{
+    const cl_ulong keys = (cl_ulong)bias->shape[FAR_DIM];
+    return fill(on, "fill_causal_bias", bias, 0, (const argument[]){{sizeof keys, &keys}, {0}});
 }
 
 outcome fill_structured(runner *on, const far_tensor *tensor, const far_tensor *keys, cl_uint mean_seed,

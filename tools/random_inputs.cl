@@ -42,12 +42,20 @@ void store_values(global uchar *tensor, ulong count, uint type, ulong first, flo
     }
 }
 
-kernel void fill_normal(global uchar *tensor, ulong count, uint type, uint seed)
+kernel void fill_normal(global uchar *tensor, ulong count, uint type, uint seed, float spread)
 {
     const ulong item = get_global_id(0);
-    const float16 values = normal_values(item, seed);
+    const float16 values = spread * normal_values(item, seed);
     store_values(tensor, count, type, 16 * item, values.lo);
     store_values(tensor, count, type, 16 * item + 8, values.hi);
+}
+
+/* The last query lines up with the last key. */
+kernel void fill_causal_bias(global uchar *tensor, ulong count, uint type, uint unused_seed, ulong keys)
+{
+    const ulong item = get_global_id(0), queries = count / keys;
+    for (ulong at = 16 * item; at < min(16 * item + 16, count); at++)
+        store_values(tensor, at + 1, type, at, at % keys + queries <= at / keys + keys ? 0.0f : -INFINITY);
 }
 
 /* A work-item rotates eight pairs of elements, half a row apart. Angles are fractions of a turn in units of 2^-64, so

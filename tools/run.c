@@ -13,7 +13,7 @@ enum { Q, K, V, INPUTS };
 enum { OUT, LSE, PICTURE, OUTPUTS };
 
 typedef struct run {
-    tensor_file inputs[INPUTS];
+    tensor_file inputs[INPUTS], mask;
     list_file lengths;
     const char *output_paths[OUTPUTS];
     far_type type;
@@ -47,8 +47,9 @@ static const option_spec run_options[] = {
 static outcome plan_outputs(run *self)
 {
     const sparse_settings *sparse = &self->sparse;
-    const char *inputs[] = {self->inputs[Q].path, self->inputs[K].path, self->inputs[V].path, sparse->columns.path,
-                            sparse->offsets.path, sparse->blocks.path,  sparse->pattern_file, self->lengths.path};
+    const char *inputs[] = {self->inputs[Q].path, self->inputs[K].path, self->inputs[V].path,
+                            sparse->columns.path, sparse->offsets.path, sparse->blocks.path,
+                            sparse->pattern_file, self->lengths.path,   self->mask.path};
     for (int i = 0; i < OUTPUTS; i++) {
         const char *path = self->output_paths[i];
         if (!path)
@@ -81,6 +82,7 @@ static outcome read_inputs(run *self)
     for (int i = 0; i < INPUTS; i++)
         TRY(tensor_file_read(&self->inputs[i], self->type, described[i]));
     TRY(sparse_settings_load(&self->sparse, &a->q, a));
+    TRY(mask_file_read(&self->mask, a));
     TRY(read_lengths(self));
     const job_recipe recipe = {.lengths.given = self->lengths.array.data,
                                .with_lse = self->output_paths[LSE] || self->report};
@@ -112,6 +114,7 @@ static outcome upload_inputs(run *self)
         TRY(tensor_file_upload(&self->inputs[i], self->on.context, tensors[i]));
         npy_free(&self->inputs[i].array);
     }
+    TRY(mask_file_upload(&self->mask, self->on.context, &work->attention));
     TRY(job_store(work, &self->on));
     return sparse_settings_upload(&self->sparse, self->on.context, &self->work.sparse);
 }
@@ -186,7 +189,8 @@ static outcome run_main(int argc, char **argv)
     run self = {0};
     const option_group groups[] = {
         {"Options", run_options, &self},
-        {"Pattern", attention_options, &self.attention},
+        {"Pattern and scores", attention_options, &self.attention},
+        {"Mask", mask_options, &self.mask},
         {"ReRoPE, for unrotated Q and K", rerope_options, &self.rerope},
         {"Sparse pattern, which implies --causal", sparse_options, &self.sparse, &self.sparse.given},
         {"Device", runner_options, &self.on.settings},
@@ -206,6 +210,7 @@ static outcome run_main(int argc, char **argv)
         npy_free(&self.inputs[i].array);
     for (int i = 0; i < OUTPUTS; i++)
         output_file_discard(&self.outputs[i]);
+    npy_free(&self.mask.array);
     npy_free(&self.lengths.array);
     sparse_settings_free(&self.sparse);
     job_free(&self.work);
@@ -220,6 +225,7 @@ const command run_command = {
     .examples =
         "  farattn run --q q.npy --k k.npy --v v.npy --out out.npy --causal\n"
         "  farattn run --q q.npy --k k.npy --v v.npy --out out.npy --causal --kv-lengths lengths.npy\n"
+        "  farattn run --q q.npy --k k.npy --v v.npy --out out.npy --mask mask.npy --softcap 30 --alibi\n"
         "  farattn run --q q.npy --k k.npy --v v.npy --out out.npy --lse lse.npy --streaming 128,3968\n"
         "  farattn run --q q.npy --k k.npy --v v.npy --out out.npy --causal --rerope 2048 --rope-base 500000\n"
         "  farattn run --q q.npy --k k.npy --v v.npy --out out.npy --vertical-slash 500,700 --report\n"

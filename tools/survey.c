@@ -11,16 +11,12 @@ static bool hides_later_keys(const far_attention *a) { return a->causal || a->wi
 
 far_attention dense_counterpart(const far_attention *attention)
 {
-    const far_attention *a = attention;
-    return (far_attention){a->q,
-                           a->k,
-                           a->v,
-                           a->out,
-                           a->lse,
-                           a->scale,
-                           .q_offset = a->q_offset,
-                           .causal = hides_later_keys(a),
-                           .rerope = a->rerope};
+    far_attention dense = *attention;
+    dense.causal = hides_later_keys(attention);
+    dense.window = dense.window_left = dense.window_right = (far_optional_int){0};
+    dense.sinks = 0;
+    dense.sparse = NULL;
+    return dense;
 }
 
 static double value_or(far_optional_int option, double otherwise)
@@ -28,19 +24,25 @@ static double value_or(far_optional_int option, double otherwise)
     return option.set ? (double)option.value : otherwise;
 }
 
+band band_of(const far_attention *attention)
+{
+    const far_attention *a = attention;
+    return (band){value_or(a->q_offset, (double)a->k.shape[FAR_TOKENS] - (double)a->q.shape[FAR_TOKENS]),
+                  fmin(value_or(a->window_left, HUGE_VAL), value_or(a->window, HUGE_VAL) - 1),
+                  hides_later_keys(a) ? 0 : value_or(a->window_right, HUGE_VAL)};
+}
+
 double band_pairs(const far_attention *attention)
 {
     const far_attention *a = attention;
     const double keys = (double)a->k.shape[FAR_TOKENS];
-    const double offset = value_or(a->q_offset, keys - (double)a->q.shape[FAR_TOKENS]);
-    const double behind = fmin(value_or(a->window_left, HUGE_VAL), value_or(a->window, HUGE_VAL) - 1);
-    const double ahead = hides_later_keys(a) ? 0 : value_or(a->window_right, HUGE_VAL);
+    const band seen = band_of(a);
 
     double pairs = 0;
     for (int64_t query = 0; query < a->q.shape[FAR_TOKENS]; query++) {
-        const double position = (double)query + offset;
-        const double end = fmax(0, fmin(keys, position + ahead + 1));
-        const double hidden = fmax(0, fmin(end, position - behind) - (double)a->sinks);
+        const double position = (double)query + seen.offset;
+        const double end = fmax(0, fmin(keys, position + seen.ahead + 1));
+        const double hidden = fmax(0, fmin(end, position - seen.behind) - (double)a->sinks);
         pairs += end - hidden;
     }
     return pairs;

@@ -1,4 +1,5 @@
-/* Which keys each head of a call attends to, known on the host. Heads are numbered through the whole batch. */
+/* Which keys each head of a call attends to, known on the host, leaving aside any mask. Heads are numbered through the
+ * whole batch. */
 #ifndef SURVEY_H
 #define SURVEY_H
 
@@ -24,6 +25,13 @@ double attended_share(double pairs, double dense_pairs);
 
 /* The same call with no window or pattern: causal if either implies it. */
 far_attention dense_counterpart(const far_attention *attention);
+
+/* Query 0's position, and how many keys a query sees on either side of its own, which may be infinitely many. */
+typedef struct band {
+    double offset, behind, ahead;
+} band;
+
+band band_of(const far_attention *attention);
 
 /* The pairs that one head's window holds. For a sparse call that is the causal triangle. */
 double band_pairs(const far_attention *attention);

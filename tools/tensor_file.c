@@ -3,7 +3,12 @@
 #include <math.h>
 #include <string.h>
 
-static far_type nearest_type(npy_type type) { return type == NPY_FLOAT16 ? FAR_F16 : FAR_F32; }
+static far_type nearest_type(npy_type type)
+{
+    if (type == NPY_BOOL)
+        return FAR_BOOL;
+    return type == NPY_FLOAT16 ? FAR_F16 : FAR_F32;
+}
 
 /* An infinity made by rounding would turn whole rows into NaN, with no sign of why. */
 static outcome refuse_overflow(const tensor_file *self, far_type type)
@@ -62,6 +67,31 @@ outcome tensor_file_read(tensor_file *self, far_type type, far_tensor *described
 outcome tensor_file_upload(const tensor_file *self, far_context *context, const far_tensor *tensor)
 {
     return from_library(far_tensor_upload(context, tensor, nearest_type(self->array.type), self->array.data));
+}
+
+outcome mask_file_read(tensor_file *self, far_attention *attention)
+{
+    npy_array *array = &self->array;
+    if (!self->path)
+        return DONE;
+    TRY(npy_read(self->path, array));
+    if (array->type == NPY_INT32 || array->type == NPY_INT64)
+        return REFUSE("%s: holds %s, not bool, float16, float32 or float64", self->path, npy_type_name(array->type));
+    if (array->rank > FAR_AXES)
+        return REFUSE("%s: has %d axes, more than the 4 of [batch, heads, queries, keys]", self->path, array->rank);
+
+    far_tensor *described = array->type == NPY_BOOL ? &attention->mask : &attention->bias;
+    *described = (far_tensor){.type = nearest_type(array->type), .shape = {1, 1, 1, 1}};
+    for (int axis = 0; axis < array->rank; axis++)
+        described->shape[FAR_AXES - array->rank + axis] = array->shape[axis];
+    return array->type == NPY_FLOAT64 ? change_precision(array, NPY_FLOAT32) : DONE;
+}
+
+outcome mask_file_upload(const tensor_file *self, far_context *context, const far_attention *attention)
+{
+    if (!self->path)
+        return DONE;
+    return tensor_file_upload(self, context, self->array.type == NPY_BOOL ? &attention->mask : &attention->bias);
 }
 
 static outcome download(npy_array *array, npy_type type, far_context *context, const far_tensor *tensor)

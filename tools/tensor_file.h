@@ -4,9 +4,9 @@
 
 #include "npy.h"
 
-#include <farattn/tensor.h>
+#include <farattn/attention.h>
 
-/* A file of floats [batch, heads, tokens, dim]. */
+/* A file of floats [batch, heads, tokens, dim], or a mask. */
 typedef struct tensor_file {
     const char *path;
     npy_type saved_as;
@@ -18,6 +18,11 @@ typedef struct tensor_file {
 outcome tensor_file_read(tensor_file *self, far_type type, far_tensor *described);
 
 outcome tensor_file_upload(const tensor_file *self, far_context *context, const far_tensor *tensor);
+
+/* Likewise for a file that broadcasts to [batch, heads, queries, keys]. Booleans become the attention's mask, and
+ * floats its bias. Without a path these two do nothing. */
+outcome mask_file_read(tensor_file *self, far_attention *attention);
+outcome mask_file_upload(const tensor_file *self, far_context *context, const far_attention *attention);
 
 /* Writes the tensor as an array of a float type, with its first `rank` axes. The others have length 1. */
 outcome tensor_file_write(FILE *file, npy_type type, int rank, far_context *context, const far_tensor *tensor);

@@ -1,6 +1,7 @@
 #include "workload.h"
 
 #include "integers.h"
+#include "layer_job.h"
 #include "pieces.h"
 #include "random_inputs.h"
 #include "survey.h"
@@ -12,13 +13,30 @@ far_attention workload_attention(const workload *self)
     a.q = (far_tensor){.type = self->type, .shape = {s->batch, s->heads, s->queries, s->dim}};
     a.k = (far_tensor){.type = self->type, .shape = {s->batch, s->kv_heads, s->keys, s->dim}};
     a.v = (far_tensor){.type = self->type, .shape = {s->batch, s->kv_heads, s->keys, s->v_dim ? s->v_dim : s->dim}};
+    if (self->with_sink_logits)
+        a.sink_logits = (far_tensor){.type = FAR_F32, .shape = {1, s->heads, 1, 1}};
+    if (a.dropout.rate != 0)
+        a.dropout.seed = self->seed;
     return a;
+}
+
+bool workload_is_plain(const workload *self)
+{
+    const far_attention *a = &self->options;
+    const bool has_files = (self->files && self->files->given) || (self->mask && self->mask->path);
+    return !has_files && !self->causal_by_bias && !self->with_sink_logits && !a->sparse && !a->rerope &&
+           a->softcap == 0 && a->alibi.max_bias == 0 && a->dropout.rate == 0;
 }
 
 job workload_describe(const workload *self)
 {
     const far_attention a = workload_attention(self);
-    job_recipe recipe = {self->method, self->format, self->lengths, .kv_cache = self->kv_cache};
+    job_recipe recipe = {self->method,
+                         self->format,
+                         self->lengths,
+                         .with_baseline = self->unfused,
+                         .causal_by_bias = self->causal_by_bias,
+                         .kv_cache = self->kv_cache};
     recipe.lengths.seed = self->seed;
     job described = job_describe(&recipe, &a);
     if (self->lines.columns)
@@ -33,7 +51,7 @@ static outcome poison(const runner *on, const far_tensor *output)
 }
 
 /* Each takes its own seed. */
-enum { Q, K, V, MEANS, STREAMS };
+enum { Q, K, V, MEANS, STREAMS, WEIGHTS = MEANS, SINK_LOGITS = MEANS };
 
 static outcome fill_structured_pair(runner *on, const far_tensor *q, const far_tensor *k, cl_uint seed)
 {
@@ -55,7 +73,7 @@ static outcome fill_structured_batch(runner *on, const job *work, cl_uint seed)
     return DONE;
 }
 
-static outcome fill_inputs(const workload *self, runner *on, const job *work)
+static outcome fill_inputs(const workload *self, runner *on, job *work)
 {
     const cl_uint seed = self->seed * STREAMS;
     if (self->structured) {
@@ -65,6 +83,11 @@ static outcome fill_inputs(const workload *self, runner *on, const job *work)
         TRY(fill_normal(on, &work->kv.given.k, seed + K));
     }
     TRY(fill_normal(on, &work->kv.given.v, seed + V));
+    TRY(fill_normal(on, &work->attention.sink_logits, seed + SINK_LOGITS));
+    if (self->causal_by_bias)
+        TRY(fill_causal_bias(on, &work->attention.bias));
+    if (self->method == LAYER)
+        TRY(layer_job_open(work, on, seed + WEIGHTS));
     if (self->lines.columns)
         TRY(random_lines_upload(&self->lines, seed, on->context, &work->sparse.lines, self->shape.keys));
     return job_store(work, on);
@@ -78,8 +101,27 @@ static outcome set_up(const workload *self, runner *on, job *work)
     TRY(fill_inputs(self, on, work));
     if (self->files)
         TRY(sparse_settings_upload(self->files, on->context, &work->sparse));
+    if (self->mask)
+        TRY(mask_file_upload(self->mask, on->context, &work->attention));
     TRY(poison(on, &work->attention.out));
     return poison(on, &work->scores);
+}
+
+/* The baseline comes first, so that the launches which remain are the job's own. */
+static outcome measure_job(const workload *self, job *work, runner *on, job_timer *timer, measurement *result)
+{
+    measurement baseline = {0};
+    if (self->unfused) {
+        TRY(unfused_store(&work->baseline, &work->attention, on));
+        work->method = UNFUSED;
+        TRY(measure("its unfused baseline", work, on, timer, &baseline));
+        TRY(require_accuracy(&baseline));
+        work->method = self->method;
+        TRY(poison(on, &work->attention.out));
+    }
+    TRY(measure(self->name, work, on, timer, result));
+    result->unfused_ms = baseline.ms;
+    return self->against_read ? measure_against_read(work, on, timer, result) : DONE;
 }
 
 outcome workload_measure(const workload *self, runner *on, job_timer *timer, measurement *result)
@@ -87,9 +129,7 @@ outcome workload_measure(const workload *self, runner *on, job_timer *timer, mea
     job work = workload_describe(self);
     outcome ended = set_up(self, on, &work);
     if (ended == DONE)
-        ended = measure(self->name, &work, on, timer, result);
-    if (ended == DONE && self->against_read)
-        ended = measure_against_read(&work, on, timer, result);
+        ended = measure_job(self, &work, on, timer, result);
     job_free(&work);
     return ended;
 }
@@ -107,7 +147,9 @@ static double effort(const job *work)
         return (double)work->sequences.queries;
     double pairs = 0;
     visit_pieces(work, add_pairs, &pairs);
-    return pairs;
+    const int64_t *q = work->attention.q.shape;
+    const double flops_per_pair = 4 * (double)q[FAR_BATCH] * (double)q[FAR_HEADS] * (double)q[FAR_DIM];
+    return pairs + layer_job_projection_flops(work) / flops_per_pair;
 }
 
 static outcome time_per_effort(const workload *self, runner *on, double *ms, double *ms_per_effort)
