@@ -348,7 +348,8 @@ typedef struct far_cutter {
     int packs, packs_a_key_head;
     int key_bytes; /* of a row of K and one of V */
     int groups;    /* work-groups that fill the device, or 0 if the keys must not be split */
-    int is_invariant;
+    short waves;   /* of such groups, that long keys are split into at most */
+    short is_invariant;
 } far_cutter;
 
 /* Kinds of sequence. Each has launches of its own. A step has one query, or FAR_STEP_ROWS at most. */

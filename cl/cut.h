@@ -10,7 +10,6 @@ enum {
 
     /* Parts of this many keys hide their own start and end, so more waves of them only even out the load. */
     FAR_LONG_PART_KEYS = 2048,
-    FAR_MAX_WAVES = 4,
 
     /* The K and V of a section. Small sections keep them in the cache. The last is as large as an H100's L2 can bear,
      * so that it has enough short items to even out the end of the launch. */
@@ -51,7 +50,7 @@ static inline int far_section(far_cutter by, far_sizes of, int units, int sectio
 }
 
 /* Into how many parts it would split, given the far_work() of the whole launch. Unless they are invariant, the
- * sequences that split then have no more than FAR_MAX_WAVES x `groups` items between them. */
+ * sequences that split then have no more than `waves` x `groups` items between them. */
 static inline int far_wanted_parts(far_cutter by, far_sizes of, far_long work)
 {
     const int keys = far_item_keys(by, of);
@@ -59,7 +58,7 @@ static inline int far_wanted_parts(far_cutter by, far_sizes of, far_long work)
         return 1;
     if (by.is_invariant)
         return (int)far_bound(keys / FAR_MIN_INVARIANT_PART_KEYS, 0, by.groups / by.packs);
-    const far_long waves = far_bound(work / ((far_long)by.groups * FAR_LONG_PART_KEYS), 1, FAR_MAX_WAVES);
+    const far_long waves = far_bound(work / ((far_long)by.groups * FAR_LONG_PART_KEYS), 1, by.waves);
     return (int)far_bound(waves * by.groups * keys / work, 0, keys / FAR_MIN_PART_KEYS);
 }
 

@@ -1,9 +1,7 @@
 /* Merging the parts of a row whose keys were split. */
 
 /* A step waits for the merge, so this many parts are loaded before any is used. */
-#ifndef PARTS_IN_FLIGHT
 #define PARTS_IN_FLIGHT 16
-#endif
 
 typedef struct {
     float m, l;

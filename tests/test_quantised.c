@@ -85,7 +85,7 @@ static const test_case cases[] = {
     {"fp8 without scales", 70, 130, F32_OVER(FAR_E4M3, FAR_E5M2)},
     {"subnormal fp8", 70, 130, {.scale = FAR_SET(10)}, F32_OVER(FAR_E4M3, FAR_E5M2), .k.gain = 0.01F, .v.gain = 3e-5F},
     {"saturated fp8", 2, 130, {.scale = FAR_SET(4e-4)}, F32_OVER(FAR_E4M3, FAR_E5M2), .k.gain = 300, .v.gain = 4e4F},
-    {"blocks with outliers", 70, 130, {.scale = {0.01}}, F32_OVER(FAR_Q4_0, FAR_Q8_0), .values = OUTLIER_CHANNELS},
+    {"blocks with outliers", 70, 130, {.scale = {0.002}}, F32_OVER(FAR_Q4_0, FAR_Q8_0), .values = OUTLIER_CHANNELS},
     {"blocks of zeros", 2, 130, F32_OVER(FAR_Q4_0, FAR_Q8_0), .values = RAMP},
 
     {"latent decode", 1, 1100, .heads = 16, .kv_heads = 1, .type = FAR_BF16, LATENT},

@@ -55,7 +55,8 @@ INLINE void add_bias(tile *t, const job *j, const block *b, const segment *s)
                 const float bias =
                     load_element(&j->bias, row_at(&j->bias, p.batch, p.head, p.query), min(p.key, width - 1));
                 float *score = &LANE(float, t->scores[k][r], lane);
-                *score = (p.key >= width) | is_hiding(bias) ? -INFINITY : *score + bias * unit;
+                const bool hides = (p.key >= width) | is_hiding(bias);
+                *score = hides ? -INFINITY : *score + bias * unit;
             }
         }
 }

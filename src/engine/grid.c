@@ -12,6 +12,9 @@
 /* A bound on the items may be far too high, and even work-groups that find none take time. */
 enum { MAX_PLANNED_WAVES = 64 };
 
+/* With this many waves of parts, a last one that is nearly empty costs little. */
+enum { MAX_SPLIT_WAVES = 4 };
+
 static int64_t resident_groups(const far_variant *variant, const far_device *device)
 {
     return (int64_t)device->info.compute_units * variant->tiles.per_unit;
@@ -59,7 +62,7 @@ static far_cutter pack_blocks(far_task *task, const far_variant *variant, const 
     grid->block_tokens = tiles->block_rows / grid->pack;
 
     /* A split pack has two items or more, and the workspace a counter for each. */
-    const int64_t groups = far_min(resident_groups(variant, device), 2 * FAR_MAX_ARRIVALS / FAR_MAX_WAVES);
+    const int64_t groups = far_min(resident_groups(variant, device), 2 * FAR_MAX_ARRIVALS / MAX_SPLIT_WAVES);
     return (far_cutter){.item_tokens = grid->block_tokens * tiles->blocks,
                         .tile_keys = tiles->keys,
                         .packs = grid->listed_heads ? grid->listed_heads : grid->heads / grid->pack,
@@ -67,6 +70,7 @@ static far_cutter pack_blocks(far_task *task, const far_variant *variant, const 
                         .key_bytes = far_row_bytes(variant->k.type, variant->k.width) +
                                      far_row_bytes(variant->v.type, variant->v.width),
                         .groups = may_split(task, variant) ? (int)groups : 0,
+                        .waves = MAX_SPLIT_WAVES,
                         .is_invariant = task->is_invariant};
 }
 
@@ -74,6 +78,11 @@ static far_plan_bounds cut_uniform(far_task *task, far_cutter cutter)
 {
     far_grid *grid = &task->params.grid;
     const far_sizes sizes = {grid->queries, grid->keys, task->params.band.low, task->params.band.high};
+
+    /* Equal items that fill most of one wave gain nothing from more. */
+    const int64_t whole_items = (int64_t)grid->batches * cutter.packs * far_ranks(cutter, sizes);
+    if (cutter.groups % whole_items <= cutter.groups / 8)
+        cutter.waves = 1;
     const far_cut cut = grid->cut = far_cut_of(cutter, sizes, grid->batches * far_work(cutter, sizes), grid->batches);
     const int64_t split_tokens = cut.parts > 1 ? (int64_t)grid->batches * grid->queries : 0;
     return (far_plan_bounds){(int64_t)grid->batches * cut.parts * cut.ranks, split_tokens, split_tokens * cut.parts};

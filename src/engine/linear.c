@@ -33,9 +33,9 @@ static const far_linear_tiles hopper_tiles[FAR_TOKEN_CLASSES + 1] = {
 
 static bool is_hopper(const far_linear_variant *variant) { return variant->path == FAR_PATH_HOPPER; }
 
-far_linear_variant far_linear_variant_of(far_path path, far_type type, int tiles)
+far_linear_variant far_linear_variant_of(far_path path, far_type type, int sm, int tiles)
 {
-    return (far_linear_variant){(int)path, (int)type, (path == FAR_PATH_HOPPER ? hopper_tiles : mma_tiles)[tiles]};
+    return (far_linear_variant){(int)path, (int)type, sm, (path == FAR_PATH_HOPPER ? hopper_tiles : mma_tiles)[tiles]};
 }
 
 int far_linear_threads(const far_linear_variant *variant)
@@ -50,10 +50,10 @@ void far_linear_source(const far_linear_variant *variant, far_text *source)
     far_text_print(source,
                    "#define TILE_ROWS %d\n#define TILE_COLUMNS %d\n#define TILE_DEPTH %d\n#define DOWN %d\n"
                    "#define ACROSS %d\n#define DEEP %d\n#define STAGES %d\n#define THREADS %d\n#define FOR_STEPS %d\n"
-                   "#define TYPE %d\n#define TYPE_NAME %s\n#define CHUNK 4\n",
+                   "#define TYPE %d\n#define TYPE_NAME %s\n#define CHUNK 4\n#define SM %d\n",
                    tiles->rows, tiles->columns, tiles->depth, tiles->down, tiles->across, tiles->deep, tiles->stages,
                    far_linear_threads(variant), tiles->rows <= class_limits[0], variant->type,
-                   far_type_name((far_type)variant->type));
+                   far_type_name((far_type)variant->type), variant->sm);
     far_source_add(source, FAR_FILES("abi.h", "base.cl", "formats.cl", "tensor.cl", "job.cl", "path/nvidia/ptx.cl",
                                      "path/nvidia/panels.cl", "linear/tile.cl", "linear/results.cl"));
     far_source_add(source, is_hopper(variant) ? FAR_FILES("path/hopper/ptx.cl", "path/hopper/tma.cl",
@@ -132,7 +132,7 @@ static far_status run_rung(far_submission *submission, const far_task *task, far
 {
     far_context *context = submission->context;
     const far_type type = (far_type)task->params.views[FAR_SLOT_X].format.type;
-    const far_linear_variant variant = far_linear_variant_of(path, type, tiles);
+    const far_linear_variant variant = far_linear_variant_of(path, type, context->device.sm, tiles);
     far_kernel *kernel = far_kernel_find(context, &variant, sizeof variant);
     if (!kernel)
         FAR_TRY(build(context, &variant, &kernel));
@@ -188,6 +188,8 @@ static far_status check_support(const far_context *context, const far_task *task
                         far_path_name(forced));
     if (!context->device.info.has_path[FAR_PATH_MMA])
         return FAR_FAIL(FAR_UNSUPPORTED, "projections need mma or hopper, and the device has neither path");
+    if (type == FAR_BF16 && context->device.sm < 80)
+        return FAR_FAIL(FAR_UNSUPPORTED, "projections in bf16 need sm_80 or later");
     return FAR_OK;
 }
 

@@ -14,14 +14,14 @@ typedef struct far_linear_tiles {
 
 /* All ints, so that variants compare as bytes. */
 typedef struct far_linear_variant {
-    int path, type;
+    int path, type, sm;
     far_linear_tiles tiles;
 } far_linear_variant;
 
 /* A path has tiles for each class of token count, and then small ones, for a driver that refuses those. */
 enum { FAR_TOKEN_CLASSES = 4, FAR_SMALL_TILES = FAR_TOKEN_CLASSES };
 
-far_linear_variant far_linear_variant_of(far_path path, far_type type, int tiles);
+far_linear_variant far_linear_variant_of(far_path path, far_type type, int sm, int tiles);
 
 int far_linear_threads(const far_linear_variant *variant);
 void far_linear_source(const far_linear_variant *variant, far_text *source);

@@ -17,7 +17,7 @@ far_plan_bounds far_plan_bound(const far_task *task, far_cutter cutter)
 
     /* See far_wanted_parts(). */
     const int64_t shortest = cutter.is_invariant ? FAR_MIN_INVARIANT_PART_KEYS : FAR_MIN_PART_KEYS;
-    const int64_t shared = (int64_t)(cutter.is_invariant ? 1 : FAR_MAX_WAVES) * cutter.groups / cutter.packs;
+    const int64_t shared = (int64_t)(cutter.is_invariant ? 1 : cutter.waves) * cutter.groups / cutter.packs;
     const int64_t parts = far_min(grid->keys / shortest, shared);
     if (parts < 2)
         return (far_plan_bounds){.entries = ranks};

@@ -20,14 +20,15 @@ rm -f "$folder"/*.cl
 
 for source in "$folder"/*.cl; do
     stem=${source%.cl}
-    # This clang knows no sm_90 and writes no .reqntid, so the header is made to look like the driver's.
-    "$clang" -cl-std=CL1.2 -target nvptx64-nvidia-nvcl -march=sm_86 -O3 -Werror -S -o - \
+    IFS=. read -r _ sm threads <<<"$(basename "$stem")"
+    # This clang knows no sm_89 or sm_90 and writes no .reqntid, so the header is made to look like the driver's.
+    "$clang" -cl-std=CL1.2 -target nvptx64-nvidia-nvcl -march=sm_75 -O3 -Werror -S -o - \
         -Wno-linker-warnings -Wno-constant-logical-operand \
         -Xclang -mlink-builtin-bitcode -Xclang "$builtins" "$source" |
-        sed -E "s/^\.version .*/.version 8.5/; s/^\.target sm_86/.target sm_90/
-                /\.entry /,/^\)/ s/^\)/)\n.reqntid ${stem##*.}, 1, 1/" |
-        "$sources" retarget >"$stem.ptx"
-    report=$(ptxas -arch=sm_90a -v -o "$stem.cubin" "$stem.ptx" 2>&1) || { echo "$report" && exit 1; }
+        sed -E "s/^\.version .*/.version 8.5/; s/^\.target sm_75/.target sm_$sm/
+                /\.entry /,/^\)/ s/^\)/)\n.reqntid $threads, 1, 1/" |
+        if ((sm == 90)); then "$sources" retarget; else cat; fi >"$stem.ptx"
+    report=$(ptxas -arch="sm_${sm/90/90a}" -v -o "$stem.cubin" "$stem.ptx" 2>&1) || { echo "$report" && exit 1; }
     if (($(grep -oE '[0-9]+ bytes smem' <<<"$report" | cut -d' ' -f1) > 226 * 1024)); then
         echo "$stem needs more local memory than the driver grants" && exit 1
     fi

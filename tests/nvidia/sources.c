@@ -1,6 +1,6 @@
 /* Gives compile.sh the library's own text, so that it checks what the driver would see.
  *
- *     sources write FOLDER    writes one NAME.THREADS.cl for each kernel below
+ *     sources write FOLDER    writes one NAME.SM.THREADS.cl for each kernel below
  *     sources retarget        edits PTX from standard input for sm_90a */
 #include "engine/ladder.h"
 #include "engine/linear.h"
@@ -62,6 +62,12 @@ static const sample samples[] = {
     {"mma-step-latent", FAR_LOOP_ATTEND, FAR_F16, FAR_F16, 576, 512, .traits = MMA | STEP | V_IN_K},
 };
 
+/* On the rung within 48 KB, which is all that ptxas grants those cards. */
+static const sample older_samples[] = {
+    {"mma-128", FAR_LOOP_ATTEND, FAR_F16, FAR_F16, 128, 128, 1, .traits = MMA},
+    {"mma-step-e4m3", FAR_LOOP_ATTEND, FAR_BF16, FAR_E4M3, 128, 128, 1, .traits = MMA | STEP | PAGED},
+};
+
 static bool has(const sample *s, int trait) { return (s->traits & trait) == trait; }
 
 static far_task task_of(const sample *s)
@@ -82,10 +88,10 @@ static far_task task_of(const sample *s)
 }
 
 /* Frees the source. */
-static int write_source(const char *folder, const char *name, int threads, far_text *source)
+static int write_source(const char *folder, const char *name, int sm, int threads, far_text *source)
 {
     far_text path = {0};
-    far_text_print(&path, "%s/%s.%d.cl", folder, name, threads);
+    far_text_print(&path, "%s/%s.%d.%d.cl", folder, name, sm, threads);
     FILE *file = path.failed || source->failed ? NULL : fopen(path.bytes, "w");
     bool failed = !file || fputs(source->bytes, file) == EOF;
     if (file && fclose(file) == EOF)
@@ -95,30 +101,31 @@ static int write_source(const char *folder, const char *name, int threads, far_t
     return failed;
 }
 
-static int write_sample(const char *folder, const sample *s)
+static int write_sample(const char *folder, const sample *s, int sm)
 {
     const far_task task = task_of(s);
-    const far_device h100 = {.sm = 90, .architecture = "sm_90", .vendor = "NVIDIA"};
+    const far_device device = {.sm = sm, .vendor = "NVIDIA"};
     const far_path path_taken = has(s, MMA) ? FAR_PATH_MMA : FAR_PATH_HOPPER;
-    far_variant variant = far_variant_of(s->loop, path_taken, &task, &h100);
+    far_variant variant = far_variant_of(s->loop, path_taken, &task, &device);
     far_rung rungs[FAR_MAX_RUNGS];
-    far_rungs(&h100, &variant, NULL, rungs);
+    far_rungs(&device, &variant, NULL, rungs);
     variant.tiles = rungs[s->rung].tiles;
 
     far_text source = {0};
     far_variant_source(&variant, &source);
-    return write_source(folder, s->name, variant.tiles.threads, &source);
+    return write_source(folder, s->name, sm, variant.tiles.threads, &source);
 }
 
 /* Each shape of tile, in the two types by turns. Tiles that serve two classes are written over. */
-static int write_projection(const char *folder, far_path path, int tiles)
+static int write_projection(const char *folder, far_path path, int sm, int tiles)
 {
-    const far_linear_variant variant = far_linear_variant_of(path, tiles % 2 ? FAR_F16 : FAR_BF16, tiles);
+    const far_linear_variant variant =
+        far_linear_variant_of(path, tiles % 2 || sm < 80 ? FAR_F16 : FAR_BF16, sm, tiles);
     char name[64];
     snprintf(name, sizeof name, "project-%s-%dx%d", far_path_name(path), variant.tiles.rows, variant.tiles.columns);
     far_text source = {0};
     far_linear_source(&variant, &source);
-    return write_source(folder, name, far_linear_threads(&variant), &source);
+    return write_source(folder, name, sm, far_linear_threads(&variant), &source);
 }
 
 static int retarget(void)
@@ -142,8 +149,16 @@ int main(int argc, char **argv)
         return 2;
     int failed = 0;
     for (size_t i = 0; i < FAR_COUNT(samples); i++)
-        failed |= write_sample(argv[2], &samples[i]);
+        failed |= write_sample(argv[2], &samples[i], 90);
     for (int tiles = 0; tiles <= FAR_SMALL_TILES; tiles++)
-        failed |= write_projection(argv[2], FAR_PATH_MMA, tiles) | write_projection(argv[2], FAR_PATH_HOPPER, tiles);
+        failed |=
+            write_projection(argv[2], FAR_PATH_MMA, 90, tiles) | write_projection(argv[2], FAR_PATH_HOPPER, 90, tiles);
+
+    static const int older[] = {75, 86, 89};
+    for (size_t n = 0; n < FAR_COUNT(older); n++) {
+        for (size_t i = 0; i < FAR_COUNT(older_samples); i++)
+            failed |= write_sample(argv[2], &older_samples[i], older[n]);
+        failed |= write_projection(argv[2], FAR_PATH_MMA, older[n], FAR_SMALL_TILES);
+    }
     return failed;
 }

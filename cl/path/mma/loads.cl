@@ -59,9 +59,7 @@ INLINE operand operand_of(const tile *t, const job *j, bool is_v)
 }
 
 /* Eight lanes copy a row, so that they cover a whole line of the cache. */
-#ifndef COPY_LANES
 #define COPY_LANES 8
-#endif
 #define COPY_PASSES DIVIDE_UP(WARP_KEYS *COPY_LANES, TEAM_THREADS)
 
 #define PASS_ROWS (TEAM_THREADS / COPY_LANES)

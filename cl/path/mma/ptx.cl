@@ -49,30 +49,18 @@ INLINE void end_stage(void) {}
 #define WAIT_FOR_STAGES(pending) ((void)0)
 #else
 /* A step reads each key once. Evicting those first keeps the cache from writing back, and losing, all that it held. */
-#ifndef EVICTION
-#if FOR_STEPS
-#define EVICTION "evict_first"
-#else
-#define EVICTION "evict_normal"
-#endif
-#endif
-#ifndef PREF
-#define PREF 128B
-#endif
-
 INLINE ulong cache_policy(void)
 {
     ulong policy;
-#ifdef NOEVICT
-    __asm__("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(policy));
-#else
-    __asm__("createpolicy.fractional.L2::" EVICTION ".b64 %0;" : "=l"(policy));
-#endif
+    if (FOR_STEPS)
+        __asm__("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+    else
+        __asm__("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(policy));
     return policy;
 }
 
 #define COPY(cache, size, to, from, read) \
-    PTX("cp.async." cache ".shared.global.L2::cache_hint.L2::" QUOTE(PREF) " [%0], [%1], " #size ", %2, %3;" \
+    PTX("cp.async." cache ".shared.global.L2::cache_hint.L2::128B [%0], [%1], " #size ", %2, %3;" \
         : \
         : "r"(to), "l"((ulong)(from)), "r"((read) ? size : 0), "l"(cache_policy()) \
         : "memory")

@@ -66,10 +66,8 @@ INLINE void tile_store(tile *t, softmax *sm, const job *j, const block *b)
 #pragma unroll 1
     for (int row = thread_id() / ROW_THREADS; row < b->tokens * j->grid.pack; row += THREADS / ROW_THREADS)
         store_joined_row(t->path.memory->of.results, j, b, row);
-#ifndef NOMERGE
     if (b->part != WHOLE)
         merge_if_last(t, j, b);
-#endif
     if (PLANNED)
         sync_block(); /* another item's tiles may follow */
 }
