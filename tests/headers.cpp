@@ -5,6 +5,7 @@
 #include <farattn/rope.h>
 #include <farattn/search.h>
 #include <farattn/stream_cache.h>
+#include <farattn/tuning_file.h>
 
 int main()
 {

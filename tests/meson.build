@@ -23,6 +23,7 @@ suites = [
   'stream_cache',
   'kv_cache',
   'kv_cache_calls',
+  'tuning',
   'numerics',
   'layouts',
   'lengths',
@@ -68,6 +69,7 @@ parts = {
   'bias': ['bias', 'bias_types', 'bias_layouts', 'bias_rerope'],
   'rotation': ['rotation_shapes', 'rotation_layouts', 'rotation_types', 'rotation_angles', 'rotation_tables', 'copies'],
   'fallback': ['fallback', 'sparse_fallback', 'sparse_builds', 'sparse_rungs', 'batch_fallback'],
+  'tuning': ['candidates', 'tuning'],
   'calls': ['calls', 'sparse_calls', 'batch_calls'],
   'layer': ['layer', 'layer_caches'],
   'kv_cache': ['kv_cache', 'kv_cache_types', 'kv_cache_options'],
@@ -104,6 +106,7 @@ sources = files(
   '../tools/npy.c',
   '../tools/options.c',
   '../tools/outcome.c',
+  '../tools/progress.c',
 )
 foreach suite : suites + driver_suites
   sources += files('test_@0@.c'.format(suite))

@@ -4,6 +4,6 @@
 
 #include "options.h"
 
-extern const command bench_command, demo_command, devices_command, run_command, search_command;
+extern const command bench_command, demo_command, devices_command, run_command, search_command, tune_command;
 
 #endif

@@ -119,6 +119,18 @@ static outcome create_kv_cache(job *self, far_context *context)
     return from_library(far_kv_cache_create(context, &options, &self->kv_cache));
 }
 
+static void make_token_major(job *self)
+{
+    storage *kv = &self->kv;
+    far_tensor *tensors[] = {&self->attention.q, &self->attention.out, &kv->given.k,
+                             &kv->given.v,       &kv->converted.k,     &kv->converted.v};
+    for (size_t i = 0; i < COUNT_OF(tensors); i++) {
+        far_tensor *t = tensors[i];
+        t->strides[FAR_HEADS] = t->shape[FAR_DIM];
+        t->strides[FAR_TOKENS] = t->shape[FAR_HEADS] * t->shape[FAR_DIM];
+    }
+}
+
 outcome job_allocate(job *self, const runner *on)
 {
     if (self->attention.sparse)
@@ -129,6 +141,8 @@ outcome job_allocate(job *self, const runner *on)
         if (described.type != FAR_NO_TYPE)
             TRY(from_library(far_tensor_alloc(on->context, described.type, described.shape, tensors.items[i])));
     }
+    if (self->kv.format.token_major)
+        make_token_major(self);
     const kv_pair plain = storage_plain(&self->kv);
     self->attention.k = plain.k;
     self->attention.v = plain.v;

@@ -18,6 +18,7 @@ void launch_log_add(launch_log *self, const far_launch *launch)
     logged_launch *logged = &self->launches[self->count++];
     snprintf(logged->kernel, sizeof logged->kernel, "%s", launch->kernel);
     logged->event = launch->event;
+    logged->tile = launch->tile ? *launch->tile : (far_tuning_entry){0};
     clRetainEvent(logged->event);
 }
 

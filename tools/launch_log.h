@@ -4,11 +4,12 @@
 
 #include "outcome.h"
 
-#include <farattn/context.h>
+#include <farattn/tuning.h>
 
 typedef struct logged_launch {
     char kernel[64];
     cl_event event;
+    far_tuning_entry tile; /* without a path if it has none */
 } logged_launch;
 
 /* Zeroed, it is empty. */

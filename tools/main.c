@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <string.h>
 
-static const command *const commands[] = {&devices_command, &demo_command, &run_command, &bench_command,
-                                          &search_command};
+static const command *const commands[] = {&devices_command, &demo_command, &run_command,
+                                          &bench_command,   &tune_command, &search_command};
 
 static void print_commands(FILE *stream)
 {

@@ -10,7 +10,7 @@
 #include <string.h>
 
 enum {
-    MAX_OPTIONS = 64,
+    MAX_OPTIONS = 96,
     MAX_TYPES = 16,
     FIRST_CODE = 256, /* past the characters that getopt_long() returns */
 };
@@ -48,6 +48,7 @@ outcome parse_options(const command *self, const option_group *groups, int argc,
         }
     table[count] = (struct option){"help", no_argument, NULL, 'h'};
 
+    optind = 0; /* starts afresh, as a sweep reads many command lines */
     for (int code; (code = getopt_long(argc, argv, "h", table, NULL)) != -1;) {
         if (code == 'h') {
             print_help(self, groups);

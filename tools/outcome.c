@@ -1,5 +1,7 @@
 #include "outcome.h"
 
+#include "progress.h"
+
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -9,6 +11,7 @@ void notify(const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
+    progress_clear();
     fputs("farattn: ", stderr);
     vfprintf(stderr, format, arguments);
     fputc('\n', stderr);

@@ -2,6 +2,9 @@
 
 #include "devices.h"
 
+#include <farattn/tuning_file.h>
+#include <stdlib.h>
+
 static outcome parse_path(const char *name, const char *text, void *field)
 {
     const char *names[FAR_PATH_COUNT];
@@ -20,6 +23,7 @@ const option_spec runner_options[] = {
     {"path", "NAME", parse_path, offsetof(runner_settings, path),
      "force one of the device's paths (default the fastest)"},
     {"cache", "FOLDER", parse_text, offsetof(runner_settings, cache_folder), "keep compiled kernels between runs"},
+    {"tuning", "FILE", parse_text, offsetof(runner_settings, tuning_file), "use the tiles that `farattn tune` found"},
     {"verbose", NULL, parse_flag, offsetof(runner_settings, verbose), "log kernel builds and compiler output"},
     {0},
 };
@@ -62,13 +66,30 @@ outcome runner_open(runner *self)
     cl_device_id device = NULL;
     TRY(choose_device(self->settings.device, &device));
     TRY(from_library(far_device_describe(device, &self->device)));
-    return replace_context(self,
-                           (far_context_options){.device = device, .profiling = true, .path = self->settings.path});
+    TRY(replace_context(self, (far_context_options){.device = device, .profiling = true, .path = self->settings.path}));
+    return self->settings.tuning_file ? from_library(far_tuning_load(self->context, self->settings.tuning_file)) : DONE;
+}
+
+outcome runner_copy_tuning(const runner *self, far_tuning_entry **entries, size_t *count)
+{
+    TRY(from_library(far_tuning_get(self->context, NULL, 0, count)));
+    *entries = allocate((int64_t)*count + 1, sizeof **entries);
+    return *entries ? from_library(far_tuning_get(self->context, *entries, *count, count)) : FAILED;
 }
 
 outcome runner_force_path(runner *self, far_path path)
 {
-    return path == self->path ? DONE : replace_context(self, (far_context_options){.queue = self->queue, .path = path});
+    if (path == self->path)
+        return DONE;
+    far_tuning_entry *entries = NULL;
+    size_t count = 0;
+    outcome result = runner_copy_tuning(self, &entries, &count);
+    if (result == DONE)
+        result = replace_context(self, (far_context_options){.queue = self->queue, .path = path});
+    if (result == DONE)
+        result = from_library(far_tuning_set(self->context, entries, count));
+    free(entries);
+    return result;
 }
 
 outcome runner_overwrite(const runner *self, cl_mem buffer, size_t bytes)

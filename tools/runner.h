@@ -6,7 +6,7 @@
 #include "options.h"
 
 typedef struct runner_settings {
-    const char *device, *cache_folder;
+    const char *device, *cache_folder, *tuning_file;
     far_path path;
     bool verbose;
 } runner_settings;
@@ -29,7 +29,10 @@ typedef struct runner {
 outcome runner_open(runner *self);
 void runner_close(runner *self);
 
-/* Forces a path on later calls. Tensors stay valid. */
+/* The context's tuning, with room for one more entry. The caller frees it. */
+outcome runner_copy_tuning(const runner *self, far_tuning_entry **entries, size_t *count);
+
+/* Forces a path on later calls. Tensors and the tuning stay valid. */
 outcome runner_force_path(runner *self, far_path path);
 
 /* Sets every bit of a buffer, which makes NaNs of every float type. */

@@ -14,6 +14,7 @@ typedef struct kv_format {
     far_type type;
     int64_t page_size;
     page_layout layout; /* token-major by default */
+    bool token_major;   /* of the tensors without pages, and of Q and the output too */
     bool v_in_k;        /* V is the first v_dim elements of each key */
 } kv_format;
 

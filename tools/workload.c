@@ -152,13 +152,12 @@ static double effort(const job *work)
     return pairs + layer_job_projection_flops(work) / flops_per_pair;
 }
 
-static outcome time_per_effort(const workload *self, runner *on, double *ms, double *ms_per_effort)
+outcome workload_time(const workload *self, runner *on, job_timer *timer, double *ms)
 {
     job work = workload_describe(self);
     outcome ended = set_up(self, on, &work);
     if (ended == DONE)
-        ended = time_quickly(&work, on, ms);
-    *ms_per_effort = *ms / effort(&work);
+        ended = timer(&work, on, ms);
     job_free(&work);
     return ended;
 }
@@ -171,13 +170,13 @@ outcome workload_estimate(const workload *self, runner *on, double *ms)
     };
     workload cut = *self;
     const int64_t longest = larger(self->shape.queries, self->shape.keys);
-    double cut_ms = 0, ms_per_effort = 0;
+    double cut_ms = 0;
     for (int64_t tokens = FEWEST_TOKENS; cut_ms < TELLING_MS && tokens / 2 < longest; tokens *= 2) {
         cut.shape.keys = smaller(tokens, self->shape.keys);
         cut.shape.queries = smaller(tokens, self->shape.queries);
-        TRY(time_per_effort(&cut, on, &cut_ms, &ms_per_effort));
+        TRY(workload_time(&cut, on, time_quickly, &cut_ms));
     }
-    const job whole = workload_describe(self);
-    *ms = ms_per_effort * effort(&whole);
+    const job part = workload_describe(&cut), whole = workload_describe(self);
+    *ms = cut_ms / effort(&part) * effort(&whole);
     return DONE;
 }

@@ -44,6 +44,9 @@ job workload_describe(const workload *self);
 
 outcome workload_measure(const workload *self, runner *on, job_timer *timer, measurement *result);
 
+/* Without checking the result. */
+outcome workload_time(const workload *self, runner *on, job_timer *timer, double *ms);
+
 /* About how long one run takes, found in a fraction of a second by running it on fewer tokens. A sparse
  * workload takes less, as its share shrinks with the length. */
 outcome workload_estimate(const workload *self, runner *on, double *ms);

@@ -38,6 +38,7 @@ sources = files(
   'search_method.c',
   'stream_cache.c',
   'stream_step.c',
+  'tuning_file.c',
   'whole_file.c',
 )
 

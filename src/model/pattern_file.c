@@ -23,12 +23,7 @@ static head_key key_of(int64_t head)
 
 static int64_t head_of(const char *key) { return strtoll(key, NULL, 10); }
 
-/* These two say where a failure happened, in front of its message. */
-static far_status in_file(const char *name, far_status status)
-{
-    return status == FAR_OK ? FAR_OK : FAR_FAIL(status, "%s: %s", name, far_error_message());
-}
-
+/* Says where a failure happened, in front of its message. */
 static far_status in_head(int64_t layer, const char *key, far_status status)
 {
     return status == FAR_OK ? FAR_OK
@@ -75,11 +70,6 @@ static void locate_repeated_head(const char *text, int length)
 
 static far_status parse(const char *text, size_t size, json_t **layers)
 {
-    static const char byte_order_mark[] = {'\xEF', '\xBB', '\xBF'};
-    if (size >= sizeof byte_order_mark && memcmp(text, byte_order_mark, sizeof byte_order_mark) == 0) {
-        text += sizeof byte_order_mark;
-        size -= sizeof byte_order_mark;
-    }
     json_error_t error;
     *layers = json_loadb(text, size, JSON_REJECT_DUPLICATES, &error);
     if (*layers)
@@ -130,7 +120,7 @@ far_status far_pattern_file_load(const char *path, far_pattern_file **file)
     if (status == FAR_OK)
         return make_file(path, layers, file);
     json_decref(layers);
-    return in_file(path, status);
+    return far_in_file(path, status);
 }
 
 void far_pattern_file_destroy(far_pattern_file **file)
@@ -148,7 +138,7 @@ far_status far_pattern_file_save(const far_pattern_file *file, const char *path)
     char *text = json_dumps(file->layers, 0);
     const far_status status = text ? far_replace_file(path, text) : FAR_NO_HOST_MEMORY();
     free(text);
-    return in_file(path, status);
+    return far_in_file(path, status);
 }
 
 int64_t far_pattern_file_layers(const far_pattern_file *file)
@@ -183,7 +173,7 @@ far_status far_pattern_file_get(const far_pattern_file *file, int64_t layer, int
     FAR_REQUIRE(file && entry, "file and entry must not be NULL");
     FAR_TRY(far_pattern_file_check_layer(file, layer));
     const head_key key = key_of(head);
-    FAR_TRY(in_file(file->name, in_head(layer, key.text, check_key(key.text))));
+    FAR_TRY(far_in_file(file->name, in_head(layer, key.text, check_key(key.text))));
     const json_t *listed = json_object_get(json_array_get(file->layers, (size_t)layer), key.text);
     *entry = far_default_entry;
     return listed ? far_entry_read(listed, entry) : FAR_OK;
@@ -216,5 +206,5 @@ far_status far_pattern_file_set(far_pattern_file *file, int64_t layer, int64_t h
 {
     FAR_REQUIRE(file && entry, "file and entry must not be NULL");
     const head_key key = key_of(head);
-    return in_file(file->name, in_head(layer, key.text, set_entry(file, layer, key.text, entry)));
+    return far_in_file(file->name, in_head(layer, key.text, set_entry(file, layer, key.text, entry)));
 }

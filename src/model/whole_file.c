@@ -18,6 +18,20 @@ static far_status cannot(const char *action)
     return FAR_FAIL(FAR_INVALID, "cannot %s: %s", action, cause);
 }
 
+far_status far_in_file(const char *name, far_status status)
+{
+    return status == FAR_OK ? FAR_OK : FAR_FAIL(status, "%s: %s", name, far_error_message());
+}
+
+static void drop_byte_order_mark(char *text, size_t *size)
+{
+    static const char mark[] = {'\xEF', '\xBB', '\xBF'};
+    if (*size >= sizeof mark && memcmp(text, mark, sizeof mark) == 0) {
+        *size -= sizeof mark;
+        memmove(text, text + sizeof mark, *size);
+    }
+}
+
 far_status far_read_file(const char *path, size_t limit, char **bytes, size_t *size)
 {
     *bytes = malloc(limit); /* only the pages that are filled cost memory */
@@ -30,6 +44,7 @@ far_status far_read_file(const char *path, size_t limit, char **bytes, size_t *s
     const far_status status = ferror(stream) ? cannot("read") : FAR_OK;
     fclose(stream);
     FAR_REQUIRE(*size < limit, "the file is too large: the limit is %zu bytes", limit - 1);
+    drop_byte_order_mark(*bytes, size);
     return status;
 }
 
