@@ -104,7 +104,8 @@ static int write_source(const char *folder, const char *name, int sm, int thread
 static int write_sample(const char *folder, const sample *s, int sm)
 {
     const far_task task = task_of(s);
-    const far_device device = {.sm = sm, .vendor = "NVIDIA"};
+    far_device device = {.sm = sm, .vendor = "NVIDIA"};
+    snprintf(device.architecture, sizeof device.architecture, "sm_%d", sm);
     const far_path path_taken = has(s, MMA) ? FAR_PATH_MMA : FAR_PATH_HOPPER;
     far_variant variant = far_variant_of(s->loop, path_taken, &task, &device);
     far_rung rungs[FAR_MAX_RUNGS];

@@ -77,9 +77,13 @@ INLINE float16 widen_f16(ushort16 bits)
 #endif
 
 /* OpenCL's prefetch() does nothing on PoCL. Compilers for SPIR have the builtin too, but Oclgrind crashes on it. */
-INLINE void prefetch_line(global const uchar *address)
+INLINE void prefetch_line(global const uchar *address, bool is_urgent)
 {
 #if (defined(__x86_64__) || defined(__aarch64__)) && HAS_BUILTIN(__builtin_prefetch)
-    __builtin_prefetch(address);
+    enum { READ = 0, OUTER_CACHES = 1 };
+    if (is_urgent)
+        __builtin_prefetch(address);
+    else
+        __builtin_prefetch(address, READ, OUTER_CACHES);
 #endif
 }

@@ -23,18 +23,12 @@ INLINE chunk read_key(const tile *t, const job *j, const tensor *kv, const block
     return slot < s->count ? load_key_at(j, kv, b, s, spot_of(t, j, kv, b, s, slot), column) : 0.0f;
 }
 
-INLINE void prefetch_row(const tensor *kv, global const uchar *row)
+INLINE void prefetch_row(const tensor *kv, global const uchar *row, bool is_urgent)
 {
     enum { LINE_BYTES = 64 };
     if (kv->format.layout >= FAR_CONTIGUOUS)
         for (int at = 0; at < far_row_bytes(kv->format.type, kv->format.width); at += LINE_BYTES)
-            prefetch_line(row + at);
-}
-
-INLINE void prefetch_key(const tile *t, const job *j, const tensor *kv, const block *b, const segment *s, int slot)
-{
-    if (slot < s->count)
-        prefetch_row(kv, key_row(j, kv, b, s, spot_of(t, j, kv, b, s, slot)));
+            prefetch_line(row + at, is_urgent);
 }
 
 /* The row's chunks are `stride` apart in `o`. */

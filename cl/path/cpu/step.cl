@@ -25,24 +25,25 @@ INLINE void take_queries(tile *t, const job *j, const block *b, const segment *s
             t->q[row][c] = load_query(j, b, s, row, c * CHUNK);
 }
 
-/* Packs two vectors of sums into one, in which each sum has half of its `lanes`. */
-INLINE float16 fold(float16 a, float16 b, int lanes)
+/* Adds neighbouring lanes, and packs the sums of a before those of b. */
+INLINE float16 fold(float16 a, float16 b)
 {
-    if (lanes == 16)
-        return (float16)(a.lo, b.lo) + (float16)(a.hi, b.hi);
-    if (lanes == 8)
-        return (float16)(a.s012389ab, b.s012389ab) + (float16)(a.s4567cdef, b.s4567cdef);
-    if (lanes == 4)
-        return (float16)(a.s014589cd, b.s014589cd) + (float16)(a.s2367abef, b.s2367abef);
+#if defined(__AVX512F__) && HAS_BUILTIN(__builtin_ia32_vpermi2varps512)
+    /* Told these lanes, the compiler splits the vectors for its slow horizontal additions. */
+    int16 even = 2 * own_row(0);
+    __asm__("" : "+v"(even));
+    return __builtin_ia32_vpermi2varps512(a, even, b) + __builtin_ia32_vpermi2varps512(a, even + 1, b);
+#else
     return (float16)(a.even, b.even) + (float16)(a.odd, b.odd);
+#endif
 }
 
-/* Lane i is the sum of the lanes of sums[i]. Adding neighbours first would get x86's slow horizontal additions. */
+/* Lane i is the sum of the lanes of sums[i]. */
 INLINE float16 sum_lanes(float16 sums[STRIP_SUMS])
 {
     FOR_UNROLLED (round, 4)
         FOR_UNROLLED (i, STRIP_SUMS / 2)
-            sums[i] = fold(sums[2 * i], sums[2 * i + 1], 16 >> round);
+            sums[i] = fold(sums[2 * i], sums[2 * i + 1]);
     return sums[0];
 }
 
@@ -67,7 +68,14 @@ INLINE void score_strip(tile *t, const job *j, const block *b, const segment *s,
         ((float4 *)t->scores[slot + i])[row / STRIP_ROWS] = ((const float4 *)&scores)[i];
 }
 
-/* The memory is kept busy throughout: with V while K is read, and with the next K while V is. */
+/* The memory is kept busy throughout: with V while K is read, and with K while V is. Rows go to the outer caches, which
+ * can wait for more of them at once, a tile or so before their use. */
+INLINE void prefetch_ahead(const job *j, const tensor *kv, const block *b, const segment *s, int slot)
+{
+    if (s->first + slot < b->key_end)
+        prefetch_row(kv, key_row(j, kv, b, s, locate_slot(j, kv, b, s, slot)), false);
+}
+
 INLINE void tile_score(tile *t, const job *j, const block *b, const segment *s)
 {
     if (t->q_source != (OTHER_Q && s->other))
@@ -75,13 +83,13 @@ INLINE void tile_score(tile *t, const job *j, const block *b, const segment *s)
     locate_segment(t, j, b, s);
     for (int slot = 0; slot < s->count; slot += STRIP_WIDTH) {
         FOR_UNROLLED (i, STRIP_WIDTH)
-            prefetch_key(t, j, &j->v, b, s, slot + i);
+            prefetch_ahead(j, &j->v, b, s, TILE_KEYS + slot + i);
         for (int row = 0; row < t->live_rows; row += STRIP_ROWS)
             score_strip(t, j, b, s, slot, row);
     }
 }
 
-/* It also prefetches the next segment's keys from `*ahead` on, one for every `pace` values. */
+/* It also prefetches the keys from slot `*ahead` on, one for every `pace` values. */
 INLINE void accumulate_strip(tile *t, lanes rescale, const job *j, const block *b, const segment *s, int row, int first,
                              int pace, int *ahead)
 {
@@ -89,8 +97,8 @@ INLINE void accumulate_strip(tile *t, lanes rescale, const job *j, const block *
     FOR_UNROLLED (i, STRIP_SUMS)
         sums[i] = 0.0f;
     for (int slot = 0, waited = 0; slot < s->count; slot++) {
-        if (++waited >= pace && *ahead < min(s->first + 2 * TILE_KEYS, b->key_end)) {
-            prefetch_row(&j->k, key_row(j, &j->k, b, s, locate_in(j, &j->k, b->batch, s->other, (*ahead)++)));
+        if (++waited >= pace) {
+            prefetch_ahead(j, &j->k, b, s, (*ahead)++);
             waited = 0;
         }
         const spot at = spot_of(t, j, &j->v, b, s, slot);
@@ -112,7 +120,7 @@ INLINE void tile_accumulate(tile *t, bool raised, const lanes rescale[OWN_ROWS],
                             const segment *s)
 {
     const int strips = DIVIDE_UP(t->live_rows, STRIP_ROWS) * DIVIDE_UP(V_DIM_CHUNKS, STRIP_WIDTH);
-    int ahead = s->first + TILE_KEYS;
+    int ahead = 2 * TILE_KEYS;
     for (int first = 0; first < V_DIM_CHUNKS; first += STRIP_WIDTH)
         for (int row = 0; row < t->live_rows; row += STRIP_ROWS)
             accumulate_strip(t, rescale[0], j, b, s, row, first, strips, &ahead);

@@ -78,6 +78,12 @@ INLINE void tile_begin(tile *t, const job *j, const block *b)
         t->scale[r] = j->scale;
 }
 
+INLINE void prefetch_key(const tile *t, const job *j, const tensor *kv, const block *b, const segment *s, int slot)
+{
+    if (slot < s->count)
+        prefetch_row(kv, key_row(j, kv, b, s, spot_of(t, j, kv, b, s, slot)), true);
+}
+
 /* Meanwhile it prefetches the next strip's keys, and V, whose walk by columns the hardware would not foresee. */
 INLINE void score_strips(tile *t, const job *j, const block *b, const segment *s, int height)
 {
