@@ -22,8 +22,9 @@ for source in "$folder"/*.cl; do
     stem=${source%.cl}
     IFS=. read -r _ sm threads <<<"$(basename "$stem")"
     # This clang knows no sm_89 or sm_90 and writes no .reqntid, so the header is made to look like the driver's.
+    # It also gives up on unrolling sooner than the driver does.
     "$clang" -cl-std=CL1.2 -target nvptx64-nvidia-nvcl -march=sm_75 -O3 -Werror -S -o - \
-        -Wno-linker-warnings -Wno-constant-logical-operand \
+        -Wno-linker-warnings -Wno-constant-logical-operand -mllvm -pragma-unroll-threshold=200000 \
         -Xclang -mlink-builtin-bitcode -Xclang "$builtins" "$source" |
         sed -E "s/^\.version .*/.version 8.5/; s/^\.target sm_75/.target sm_$sm/
                 /\.entry /,/^\)/ s/^\)/)\n.reqntid $threads, 1, 1/" |
