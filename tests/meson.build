@@ -53,6 +53,7 @@ suites = [
   'tool',
   'tool_sparse',
   'tool_serving',
+  'sweep',
   'tool_scores',
 ]
 

@@ -9,6 +9,9 @@
 /* The reference takes about 0.4 us a pair at dim 128, so these keep the check of any workload near a second. */
 enum { SAMPLED_HEADS = 4, SAMPLED_ROWS = 8, SCORED_PAIRS = 1 << 19 };
 
+/* The first, the last and, of the rows, one between. */
+enum { FEW_HEADS = 2, FEW_ROWS = 3 };
+
 /* Of a long uneven batch, this many sequences at either end are sampled. */
 enum { SAMPLED_END = 4 };
 
@@ -22,6 +25,7 @@ typedef struct head_sample {
     const survey *attended;
     far_context *context;
     int64_t head;       /* through the whole batch */
+    int64_t rows;       /* to sample */
     int64_t first_item; /* of the piece, in its call */
     float *keys, *values, *scores, *bias;
     int32_t *mask;
@@ -145,7 +149,7 @@ static outcome check_rows(const head_sample *self, double *worst)
     const far_attention *a = self->attention;
     float query[FAR_MAX_DIM], got[FAR_MAX_DIM], sink_logit = 0;
     const reference_rope rope = rope_of(a);
-    const int64_t samples = smaller(SAMPLED_ROWS, a->q.shape[FAR_TOKENS]);
+    const int64_t samples = smaller(self->rows, a->q.shape[FAR_TOKENS]);
     for (int64_t i = 0; i < samples; i++) {
         const int64_t row = spread(i, samples, a->q.shape[FAR_TOKENS]);
         TRY(load_row(self, row, query));
@@ -221,8 +225,13 @@ outcome sampled_error(const job *work, const piece *part, const survey *attended
 {
     if (part->index >= SAMPLED_END && part->index < part->count - SAMPLED_END)
         return DONE;
-    const int64_t samples = larger(smaller(SAMPLED_HEADS, attended->heads), part->count);
-    head_sample head = {work, &part->attention, attended, on->context,
+    const int64_t samples =
+        larger(smaller(on->checks_few_rows ? FEW_HEADS : SAMPLED_HEADS, attended->heads), part->count);
+    head_sample head = {work,
+                        &part->attention,
+                        attended,
+                        on->context,
+                        .rows = on->checks_few_rows ? FEW_ROWS : SAMPLED_ROWS,
                         .first_item = runs_in_pieces(work) ? 0 : part->index};
     for (int64_t i = part->index; i < samples && attended->heads > 0; i += part->count) {
         head.head = spread(i, samples, attended->heads);

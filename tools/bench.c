@@ -1,6 +1,7 @@
 #include "catalogue.h"
 #include "commands.h"
 #include "selection.h"
+#include "sweep.h"
 
 enum {
     TOUR_MS = 60 * 1000, /* for the whole catalogue, when no workload is named */
@@ -10,6 +11,8 @@ enum {
 typedef struct bench {
     bool list, json, launches;
     selection chosen;
+    sweep_settings sweep;
+    bool has_sweep_options;
     runner on;
     outcome verdict; /* a wrong result fails the command, but not the workloads after it */
 } bench;
@@ -74,10 +77,26 @@ static outcome run_workloads(bench *self)
     return self->verdict;
 }
 
+static outcome run_sweep(bench *self)
+{
+    const selection *chosen = &self->chosen;
+    if (!self->sweep.wanted)
+        return REFUSE("--count, --seconds, --gflop, --part and --build-only need --sweep");
+    if (selection_count(chosen) || chosen->type || chosen->changes_call || chosen->unfused || self->launches)
+        return REFUSE("--sweep draws its own cases, so it takes no workload, no option for one, and no --launches");
+    self->sweep.seed = (uint64_t)chosen->seed.value;
+    self->sweep.list = self->list;
+    self->sweep.json = self->json;
+    return sweep_run(&self->sweep, &self->on);
+}
+
 static outcome parse_and_run(bench *self, int argc, char **argv)
 {
-    const option_group own[] = {{"Options", bench_options, self}, {0}};
+    const option_group own[] = {
+        {"Options", bench_options, self}, {"A sweep", sweep_options, &self->sweep, &self->has_sweep_options}, {0}};
     TRY(selection_parse(&self->chosen, &bench_command, own, &self->on.settings, argc, argv));
+    if (self->has_sweep_options)
+        return run_sweep(self);
     if (!self->list)
         return run_workloads(self);
     if (argc > 2)
@@ -104,7 +123,8 @@ const command bench_command = {
                 "  farattn bench causal-4k --unfused             what fusion buys on this device\n"
                 "  farattn bench decode-b32 --kv-type q8_0 --page-size 32 --ragged\n"
                 "  farattn bench --heads 16 --kv-heads 4 --keys 8192 --dim 64 --causal\n"
-                "  farattn bench --keys 32768 --structured --vertical-slash 500,700 --launches\n",
+                "  farattn bench --keys 32768 --structured --vertical-slash 500,700 --launches\n"
+                "  farattn bench --sweep --seed 7 --seconds 120  shapes that nobody tuned for\n",
     .takes_operands = true,
     .main = bench_main,
 };

@@ -1,5 +1,7 @@
 #include "kernels.h"
 
+#include "timing.h"
+
 #include <farattn/tensor.h>
 #include <stdio.h>
 
@@ -44,8 +46,11 @@ outcome launch_kernel(runner *on, const kernel_call *call)
     cl_kernel kernel = clCreateKernel(on->kernels, call->name, &error);
     TRY(from_opencl(error, call->name));
     error = set_arguments(kernel, call);
+    const double start = wall_clock_ms();
     if (!error)
         error = clEnqueueNDRangeKernel(on->queue, kernel, 1, NULL, &items, &group, 0, NULL, &launched);
+    if (call->enqueue_ms)
+        *call->enqueue_ms = wall_clock_ms() - start;
     clReleaseKernel(kernel);
     TRY(from_opencl(error, call->name));
     runner_record(on, call->name, launched);

@@ -16,6 +16,7 @@ typedef struct logged_launch {
 typedef struct launch_log {
     logged_launch *launches; /* run after run, each with the same number */
     int count, capacity, runs;
+    double host_ms; /* that the quickest run took to enqueue */
     bool out_of_memory;
 } launch_log;
 

@@ -22,6 +22,7 @@ typedef struct runner {
     far_path path;          /* that the context forces */
     launch_log timed;       /* the latest runs that were timed */
     bool recording;         /* launches go to that log */
+    bool checks_few_rows;   /* of each result, where many are judged */
     cl_program kernels;     /* the tool's own, built on first use */
 } runner;
 

@@ -7,4 +7,7 @@
 /* Reads the whole of both buffers in one launch. */
 outcome streaming_read(runner *on, const kv_pair *allocated);
 
+/* The yardstick of a launch. */
+outcome read_nothing(runner *on, double *enqueue_ms);
+
 #endif

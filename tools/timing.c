@@ -28,7 +28,9 @@ double wall_clock_ms(void)
 static outcome enqueue_recorded(const series *self)
 {
     self->on->recording = true;
+    const double start = wall_clock_ms();
     const outcome result = job_enqueue(self->work, self->on);
+    self->on->timed.host_ms = fmin(self->on->timed.host_ms, wall_clock_ms() - start);
     self->on->recording = false;
     return result;
 }
@@ -50,18 +52,28 @@ static outcome time_runs(const series *self, int runs, double *median_ms)
     launch_log *timed = &self->on->timed;
     launch_log_clear(timed);
     timed->runs = runs;
+    timed->host_ms = HUGE_VAL;
     TRY(run_back_to_back(self, runs));
     return launch_log_median_ms(timed, 0, launches_per_run(timed) - 1, median_ms);
 }
 
+outcome time_once(job *work, runner *on, double *ms) { return time_runs(&(series){work, on}, 1, ms); }
+
 outcome time_quickly(job *work, runner *on, double *ms)
 {
-    const series plain = {work, on};
-    TRY(time_runs(&plain, 1, ms));
-    return time_runs(&plain, 1, ms);
+    TRY(time_once(work, on, ms));
+    return time_once(work, on, ms);
 }
 
 static int runs_within(double budget_ms, double ms, int most) { return (int)fmax(1, fmin(budget_ms / ms, most)); }
+
+outcome time_briefly(job *work, runner *on, double *ms)
+{
+    enum { BRIEF_MS = 50, BRIEF_RUNS = 9 };
+    TRY(time_quickly(work, on, ms));
+    const int runs = runs_within(BRIEF_MS, *ms, BRIEF_RUNS);
+    return runs > 1 ? time_runs(&(series){work, on}, runs, ms) : DONE;
+}
 
 static outcome warm_up_and_time(const series *flushed, double *ms)
 {

@@ -7,8 +7,14 @@
 
 typedef outcome job_timer(job *work, runner *on, double *ms);
 
-/* The second of two runs, since the first may compile. */
+/* One run, which may compile. */
+job_timer time_once;
+
+/* The second of two runs. */
 job_timer time_quickly;
+
+/* That, or for a short job the median of a few more runs, with the caches left warm. */
+job_timer time_briefly;
 
 /* The median of about 0.2 s of runs after a warm-up, with the caches emptied before each: the method of Triton's
  * do_bench(), so that figures compare with those of CUDA libraries. */
