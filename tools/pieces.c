@@ -73,8 +73,13 @@ static void cut_piece(const job *work, const sequence *s, piece *cut)
 
 outcome visit_pieces(const job *work, piece_visitor *visit, void *user)
 {
-    if (batch_is_even(&work->sequences))
-        return visit(&(piece){0, 1, work->attention}, user);
+    if (batch_is_even(&work->sequences)) {
+        /* A piece has no pages, and so no sequences for a prefix to belong to. */
+        piece whole = {0, 1, work->attention, work->sparse};
+        whole.sparse.after_prefix = false;
+        whole.attention.sparse = work->attention.sparse ? &whole.sparse : NULL;
+        return visit(&whole, user);
+    }
     FOR_EACH_SEQUENCE(s, &work->sequences)
     {
         piece cut;

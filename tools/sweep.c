@@ -62,6 +62,7 @@ typedef struct sweep_result {
     case_text options;
     measurement measured;
     double host_ms;
+    bool is_host_warm; /* a lone run, after a long wait, finds the host's caches cold */
     speed_limits limits;
 } sweep_result;
 
@@ -110,7 +111,8 @@ static outcome report_case(sweep *self, const sweep_result *r)
     const double ratio = r->limits.ms > 0 ? r->measured.ms / r->limits.ms : 0;
     if (ratio > 0)
         rank(&self->rankings[r->limits.is_promised ? PROMISED : UNPROMISED], ratio, &r->options);
-    rank(&self->rankings[HOST], r->host_ms / r->limits.host_ms, &r->options);
+    if (r->is_host_warm)
+        rank(&self->rankings[HOST], r->host_ms / r->limits.host_ms, &r->options);
     if (self->settings->json)
         return print_case_json(r);
 
@@ -135,6 +137,7 @@ static outcome run_workload(sweep *self, const workload *entry, sweep_result *r)
 
     TRY(workload_measure(entry, on, time_briefly, &r->measured));
     r->host_ms = on->timed.host_ms;
+    r->is_host_warm = on->timed.runs > 2;
     TRY(find_speed_limits(&self->yardsticks, entry, &r->measured, launches_per_run(&on->timed), &r->limits));
     TRY(report_case(self, r));
     return require_accuracy(&r->measured);
