@@ -189,15 +189,10 @@ static int tile_registers(const far_variant *variant, shape s)
     return q + s.tall * (s.warp_keys + padded_width(variant->v, deep) / deep) / 2;
 }
 
-static const char *misfit(const far_device *device, const far_variant *variant, far_shape listed)
+static const char *overflow(const far_device *device, const far_variant *variant, shape s)
 {
     enum { MAX_THREADS = 256, MAX_KEYS = 128, MAX_TILE_REGISTERS = 208, OTHER_REGISTERS = 40, UNIT_REGISTERS = 65536 };
-    const shape s = (knobs){.listed = listed}.named;
-    const far_tiles tiles = complete(device, variant, listed);
-    if (!variant->for_steps && (s.across > 1 || s.down == 1))
-        return "the warps of a prompt divide its rows, so across must be 1 and down more";
-    if (s.tall > 1 && tiles.deep > 1)
-        return "tall must be 1 for head dims above 256";
+    const far_tiles tiles = complete(device, variant, (knobs){s}.listed);
     if (tiles.threads > MAX_THREADS || tiles.keys > MAX_KEYS)
         return "it has more than 256 threads or 128 keys";
     const int registers = tile_registers(variant, s);
@@ -206,6 +201,27 @@ static const char *misfit(const far_device *device, const far_variant *variant, 
     if (tiles.stages != s.stages || bytes_of(variant, tiles) * s.per_unit > local_bytes(device->sm))
         return "the device cannot hold that many stages or work-groups in local memory";
     return NULL;
+}
+
+/* The last three rules spare a search the shapes that leave something unused. */
+static const char *misfit(const far_device *device, const far_variant *variant, far_shape listed)
+{
+    const shape s = (knobs){.listed = listed}.named;
+    const bool is_prompt = !variant->for_steps, is_deep = deep_of(variant) > 1;
+    shape busier = s, with_two_stages = s;
+    busier.per_unit *= 2;
+    with_two_stages.stages = 2;
+    if (is_prompt && s.across > 1)
+        return "only steps may have an across other than 1";
+    if (is_deep && s.tall > 1)
+        return "tall must be 1 for head dims above 256";
+    if (is_prompt && ((!is_deep && s.down * s.tall < 4) || (dim_of(variant) <= 128 && s.warp_keys < 32)))
+        return "it is too small for a prompt";
+    if (is_prompt && s.per_unit < 4 && !overflow(device, variant, busier))
+        return "a prompt's per_unit must be the largest that fits";
+    if (s.stages == 1 && !overflow(device, variant, with_two_stages))
+        return "stages must be more than 1 where more fit";
+    return overflow(device, variant, s);
 }
 
 static int fallbacks(const far_device *device, const far_variant *variant, far_tiles tiles[FAR_MAX_FALLBACKS])
@@ -219,7 +235,7 @@ const far_path_rules far_mma_path = {
     .objection = objection,
     .adjust = adjust,
     .knobs = {FAR_KNOB("down", 1, 2, 4, 8), FAR_KNOB("across", 1, 2, 4), FAR_KNOB("warp_keys", 16, 32, 64),
-              FAR_KNOB("stages", 1, 2, 3, 4), FAR_KNOB("per_unit", 1, 2, 4), FAR_KNOB("tall", 1, 2)},
+              FAR_KNOB("stages", 1, 2, 3), FAR_KNOB("per_unit", 1, 2, 4), FAR_KNOB("tall", 1, 2)},
     .built_ins = (const far_built_in[]){{"NVIDIA", built_in}, {0}},
     .complete = complete,
     .misfit = misfit,
