@@ -52,8 +52,11 @@ CHOICES: dict[str, list[Any]] = {
 def load_mpt(path: Path) -> Any:
     """Imports the file into a package that holds stand-ins for its two siblings."""
     norms = {"layernorm": torch.nn.LayerNorm, "rmsnorm": lambda size, device: torch.nn.RMSNorm(size, eps=1e-5)}
-    siblings = {"": {"__path__": []}, ".fc": {"FC_CLASS_REGISTRY": {"torch": torch.nn.Linear}}}
-    siblings[".norm"] = {"NORM_CLASS_REGISTRY": norms}
+    siblings: dict[str, dict[str, Any]] = {
+        "": {"__path__": []},
+        ".fc": {"FC_CLASS_REGISTRY": {"torch": torch.nn.Linear}},
+        ".norm": {"NORM_CLASS_REGISTRY": norms},
+    }
     for name, contents in siblings.items():
         sys.modules["mpt" + name] = types.ModuleType("mpt" + name)
         vars(sys.modules["mpt" + name]).update(contents)

@@ -119,7 +119,7 @@ test_data = get_option('test_data') == '' ? '' : meson.project_source_root() / g
 test_program = executable(
   'farattn-tests',
   sources,
-  c_args: '-DTEST_DATA="@0@"'.format(test_data),
+  c_args: ['-DTEST_DATA="@0@"'.format(test_data), has_clblast],
   include_directories: '../tools',
   dependencies: [
     farattn_model_static_dep,

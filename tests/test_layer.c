@@ -59,6 +59,8 @@ static const layer_case layers[] = {
 
 PART_SUITE(layer)
 {
+    if (suite_lacks_clblast(suite))
+        return;
     for (int i = 0; i < COUNT(layers); i++)
         add_row_within(suite, i ? FAST_PATHS : EVERY_PATH, layers[i].attention.name, run_layer, &layers[i]);
 }
@@ -252,6 +254,8 @@ END_TEST
 
 PART_SUITE(layer_caches)
 {
+    if (suite_lacks_clblast(suite))
+        return;
     for (int i = 0; i < COUNT(stepped); i++)
         for (int kind = 0; kind < CACHE_KINDS; kind++)
             add_cached(suite, run_steps, stepped[i], cache_kinds[kind]);

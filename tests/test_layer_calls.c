@@ -417,6 +417,8 @@ END_TEST
 SUITE("layer_calls")
 {
     enum { QUEUE_ORDERS = 2, CACHE_PLACES = 2 };
+    if (suite_lacks_clblast(suite))
+        return;
     add_test(suite, a_prepared_step_only_enqueues);
     add_on_paths(suite, tensor_cores_add_one_launch_for_each_projection);
     add_test(suite, layers_share_their_memory_until_the_last_goes);

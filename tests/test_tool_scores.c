@@ -1,5 +1,6 @@
 /* The farattn tool on masks and score options, whole layers and the unfused baseline. */
 #include "reference.h"
+#include "support/model.h"
 #include "support/tool.h"
 
 #include <math.h>
@@ -124,6 +125,8 @@ END_TEST
 
 START_TEST(bench_checks_a_whole_layer)
 {
+    if (lacks_clblast())
+        return;
     enter_new_folder();
     const json_t *object = bench_json("--projections --batch 2 --heads 4 --kv-heads 2 --keys 100 --dim 64 --causal");
     const double flops = 2 * (100 * 2.0 * 256 * (512 + 256) + 4 * 5050 * 4.0 * 64);
@@ -135,6 +138,8 @@ END_TEST
 START_TEST(bench_checks_the_unfused_baseline)
 {
     static const char *const masks[] = {"--queries 120 --causal", "--queries 70 --streaming 3,20 --scale -0.1"};
+    if (lacks_clblast())
+        return;
     enter_new_folder();
     const json_t *object =
         bench_json(format("--unfused --batch 2 --heads 4 --kv-heads 2 --keys 100 --dim 64 %s", masks[_i]));

@@ -59,7 +59,7 @@ tool = executable(
   'unfused.c',
   'workload.c',
   tool_kernels,
-  c_args: clblast.found() ? '-DHAS_CLBLAST' : [],
+  c_args: has_clblast,
   dependencies: [farattn_model_static_dep, reference_dep, libpng, math, opencl, threads],
   install: true,
 )

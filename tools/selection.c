@@ -208,7 +208,7 @@ bool selection_admits(const selection *self, const workload *listed, const runne
     *entry = with_choices(self, *listed);
     const bool has_path = entry->path == FAR_PATH_AUTO || on->device.has_path[entry->path];
     const bool has_layout = entry->format.layout != VLLM_PAGES || fits_vllm_pages(&entry->format);
-    const bool has_products = entry->method != LAYER || has_clblast;
+    const bool has_products = entry->method != LAYER || HAS_CLBLAST;
     return has_path && has_layout && has_products && !paths_clash(self, entry) && takes_choices(self, entry) &&
            workload_fits_memory(entry, on);
 }

@@ -19,10 +19,8 @@ typedef struct product {
     bool transposes_b;
 } product;
 
-#ifdef HAS_CLBLAST
+#if HAS_CLBLAST
 #include <clblast_c.h>
-
-const bool has_clblast = true;
 
 static outcome make_room(unfused *self, const runner *on, size_t bytes)
 {
@@ -57,8 +55,6 @@ static outcome multiply(unfused *self, runner *on, const product *p)
 
 void unfused_forget(void) { CLBlastClearCache(); }
 #else
-const bool has_clblast = false;
-
 static outcome multiply(unfused *self, runner *on, const product *p)
 {
     (void)self;

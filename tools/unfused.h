@@ -13,10 +13,7 @@ typedef struct unfused {
     far_tensor temporary; /* CLBlast's, which grows as it needs */
 } unfused;
 
-/* Whether the tool was built with it. */
-extern const bool has_clblast;
-
-/* Its kernels index with an int. */
+/* CLBlast's kernels index with an int. */
 #define UNFUSED_MAX_ELEMENTS INT32_MAX
 
 unfused unfused_describe(const far_attention *a);

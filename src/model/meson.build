@@ -1,5 +1,6 @@
 jansson = dependency('jansson', version: '>= 2.11')
 clblast = dependency('clblast', version: '>= 1.5', required: get_option('clblast'), include_type: 'system')
+has_clblast = '-DHAS_CLBLAST=@0@'.format(clblast.found().to_int()) # for the tool and the tests
 
 # Programs that are carried to other machines take CLBlast along, and it is written in C++.
 clblast_static = []

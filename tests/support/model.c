@@ -5,6 +5,18 @@
 
 enum { MOST_JUDGED_ROWS = 150 };
 
+bool lacks_clblast(void) { return skip_unless(HAS_CLBLAST, "the build has no CLBlast"); }
+
+START_TEST(every_layer) { lacks_clblast(); }
+END_TEST
+
+bool suite_lacks_clblast(Suite *suite)
+{
+    if (!HAS_CLBLAST)
+        add_test(suite, every_layer);
+    return !HAS_CLBLAST;
+}
+
 static test_array seeded(const test_model *self, const char *name, far_type type, const int64_t shape[FAR_AXES],
                          array_layout layout, float mean, float spread)
 {

@@ -33,6 +33,10 @@ typedef struct test_model {
     far_kv_cache *cache;
 } test_model;
 
+/* Each returns true if, for want of CLBlast, it has skipped the running test, or given the suite only a skipped one. */
+bool lacks_clblast(void);
+bool suite_lacks_clblast(Suite *suite);
+
 /* The layer is not made yet. */
 test_model *model_describe(layer_case spec);
 void model_open(test_model *self, far_context *context);
