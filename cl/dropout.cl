@@ -24,7 +24,7 @@ INLINE void drop_weights(tile *t, const job *j, const block *b, const segment *s
 {
     if (!has_option(j, FAR_DROPOUT))
         return;
-    FOR_ROWS (r) {
+    FOR_OPTION_ROWS (r) {
         lanes_uint low, high;
         FOR_LANES(lane)
         {

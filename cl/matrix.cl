@@ -11,7 +11,7 @@ INLINE int result_token(const job *j, place row) { return sequence_of(j, row.bat
 
 INLINE void weights_fetch_totals(weights *w, const job *j, const block *b, const segment *s)
 {
-    FOR_ROWS (r)
+    FOR_OPTION_ROWS (r)
         FOR_LANES(lane)
         {
             const place row = own_place(j, b, r, lane);
@@ -35,7 +35,7 @@ INLINE void weights_add(tile *t, weights *w, const job *j, const block *b, const
 {
     lanes scale[OWN_ROWS];
     finish_scores(t, j, b, s, m, scale);
-    FOR_ROWS (r)
+    FOR_OPTION_ROWS (r)
         FOR_KEYS (k) {
             const lanes x = t->scores[k][r] * scale[r];
             const lanes weight = x == -INFINITY ? x : fast_exp2(x - w->totals[r]) * j->v_scale;
@@ -43,7 +43,7 @@ INLINE void weights_add(tile *t, weights *w, const job *j, const block *b, const
         }
     drop_weights(t, j, b, s);
 
-    FOR_ROWS (r)
+    FOR_OPTION_ROWS (r)
         FOR_LANES(lane)
         {
             const place row = own_place(j, b, r, lane);

@@ -13,6 +13,13 @@
 #define FOR_LANES(lane) FOR_ROLLED (lane, LANES)
 #endif
 
+/* A CPU's tile is in memory anyway, and its kernel for all options builds a third faster with these loops rolled. */
+#if LANES > 1 && MAY_HAVE_MASKS
+#define FOR_OPTION_ROWS(r) FOR_ROLLED (r, OWN_ROWS)
+#else
+#define FOR_OPTION_ROWS(r) FOR_ROWS (r)
+#endif
+
 #ifndef PATTERN_MOVES_KEYS
 INLINE int key_in_slot(const job *j, const block *b, const segment *s, int slot) { return s->first + slot; }
 #endif

@@ -5,7 +5,7 @@ INLINE mask mask_of(const job *j, const block *b, const segment *s)
     mask m;
     m.edge = s->edge;
     if (m.edge)
-        FOR_ROWS (r)
+        FOR_OPTION_ROWS (r)
             FOR_UNROLLED (word, MASK_WORDS)
                 m.seen[word][r] =
                     pattern_sees(j, b, s, b->token + TOKEN_IN_BLOCK(j, own_row(r)), word) & masks_see(j, b, s, r, word);
@@ -41,7 +41,7 @@ INLINE lanes any_tanh(lanes y)
 INLINE void cap_scores(tile *t, const job *j, lanes scale[OWN_ROWS])
 {
     lanes largest = 0.0f;
-    FOR_ROWS (r) {
+    FOR_OPTION_ROWS (r) {
         const lanes factor = scale[r] / j->scoring.softcap;
         scale[r] = j->scoring.softcap;
         FOR_KEYS (k)
@@ -49,13 +49,13 @@ INLINE void cap_scores(tile *t, const job *j, lanes scale[OWN_ROWS])
     }
 #if MAXIMUM_SLACK /* the tensor cores wait for the unit that does exponentials */
     if (!in_any_lane(largest > SMALL_FOR_TANH)) {
-        FOR_ROWS (r)
+        FOR_OPTION_ROWS (r)
             FOR_KEYS (k)
                 t->scores[k][r] = small_tanh(t->scores[k][r]);
         return;
     }
 #endif
-    FOR_ROWS (r)
+    FOR_OPTION_ROWS (r)
         FOR_KEYS (k)
             t->scores[k][r] = any_tanh(t->scores[k][r]);
 }
@@ -64,7 +64,7 @@ INLINE void cap_scores(tile *t, const job *j, lanes scale[OWN_ROWS])
 INLINE void add_alibi(tile *t, const job *j, const block *b, const segment *s)
 {
     const int origin = s->first + first_own_key(), offset = EXCHANGED ? -offset_of(j, b) : offset_of(j, b);
-    FOR_ROWS (r) {
+    FOR_OPTION_ROWS (r) {
         lanes slope, distance;
         FOR_LANES(lane)
         {

@@ -45,7 +45,7 @@ INLINE lanes_int masks_see(const job *j, const block *b, const segment *s, int r
 INLINE void add_bias(tile *t, const job *j, const block *b, const segment *s)
 {
     const int width = j->bias.format.width;
-    FOR_ROWS (r)
+    FOR_OPTION_ROWS (r)
         FOR_LANES(lane)
         {
             const place row = own_place(j, b, r, lane);
