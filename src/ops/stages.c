@@ -91,12 +91,18 @@ far_status far_stages_begin(far_context *context, far_state *state, const far_ca
     return close_and_mark(&request, begin(&request, state), state, false);
 }
 
+static far_status check_no_matrix(const far_attention *stage)
+{
+    FAR_REQUIRE(!far_tensor_is_given(&stage->matrix) && !stage->matrix_kind,
+                "the stage has matrix or matrix_kind set; only far_attend() writes one");
+    return FAR_OK;
+}
+
 static far_status append(far_request *request, const far_state *state, const far_attention *stage)
 {
     FAR_TRY(check_unfinished(state, "state"));
     FAR_REQUIRE(stage, "stage is NULL");
-    FAR_REQUIRE(!far_tensor_is_given(&stage->matrix) && !stage->matrix_kind,
-                "the stage has matrix or matrix_kind set; only far_attend() writes one");
+    FAR_TRY(check_no_matrix(stage));
     FAR_TRY(far_request_add_scoring(request, stage));
     FAR_TRY(far_request_add_values(request, stage));
     FAR_TRY(add_state(request, state, &own, FAR_READ | FAR_WRITE, stage->v.shape[FAR_DIM]));
@@ -156,6 +162,7 @@ static far_status score(far_request *request, const far_state *state, const far_
                 : stage->rerope ? "rerope"
                                 : "sequences");
     FAR_REQUIRE(stage->dropout.rate == 0, "the stage has dropout set, and such a stage has no key scores");
+    FAR_TRY(check_no_matrix(stage));
     FAR_TRY(far_request_add_scoring(request, stage));
     request->task.params.scoring.options &= ~FAR_SINK_LOGITS; /* the state has them already */
     FAR_TRY(add_state(request, state, &own, FAR_READ, 0));
