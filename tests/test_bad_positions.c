@@ -251,20 +251,16 @@ START_TEST(bad_bias)
     SPOILT(by_attention, "bias", a.attention.bias = a.attention.lse);
     for (int axis = 0; axis < FAR_AXES; axis++) {
         SPOILT(by_attention, "bias", a.attention.bias.shape[axis]++, a.attention.bias.strides[axis] = 0);
-        SPOILT(by_attention, "bias", a.attention.bias.shape[axis] = 0);
+        SPOILT(by_attention, "bias", a.attention.bias.shape[axis] = axis == FAR_DIM ? -1 : 0);
     }
 }
 END_TEST
 
-START_TEST(sparse_calls_take_neither)
+START_TEST(sparse_calls_take_no_rerope)
 {
-    const test_case sparse = {"sparse", QUERIES, KEYS, .sparse = {{{STREAMING(4, 9)}}}};
-    test_case with_bias = sparse, with_rerope = sparse;
-    with_bias.bias.type = FAR_F32;
-    with_rerope.rerope.window = WINDOW;
-    const test_problem biased = problem_create(with_bias), rotated = problem_create(with_rerope);
-    expect_invalid_attention(&biased, &biased.call, "bias");
-    expect_invalid_attention(&rotated, &rotated.call, "rerope");
+    const test_problem p =
+        problem_create((test_case){"sparse", QUERIES, KEYS, .sparse = {{{STREAMING(4, 9)}}}, .rerope = {WINDOW}});
+    expect_invalid_attention(&p, &p.call, "rerope");
 }
 END_TEST
 
@@ -279,5 +275,5 @@ SUITE("bad_positions")
     add_test(suite, rerope_values_out_of_range);
     add_test(suite, bad_prepared_pairs);
     add_test(suite, bad_bias);
-    add_test(suite, sparse_calls_take_neither);
+    add_test(suite, sparse_calls_take_no_rerope);
 }

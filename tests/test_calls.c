@@ -1,5 +1,6 @@
 /* What far_call offers: events, queues of either order, preparing, scratch and reports. */
 #include "support/batch_harness.h"
+#include "support/scoring.h"
 #include "support/shim.h"
 
 #include <pthread.h>
@@ -476,4 +477,59 @@ PART_SUITE(batch_calls)
     add_on_paths(suite, a_batch_takes_the_callers_scratch);
     add_on_paths(suite, lists_are_read_on_the_device);
     add_on_paths(suite, new_batches_and_page_sizes_build_nothing);
+}
+
+/* Its scratch holds a summary of the masks, an lse for the matrix and, in a step, the parts of split keys. */
+static test_case with_every_pass(test_case host)
+{
+    test_case spec = with_options_of(host, &all_options);
+    spec.matrix.type = FAR_F32;
+    spec.without_lse = true;
+    return spec;
+}
+
+START_TEST(a_prepared_call_with_options_only_enqueues)
+{
+    expect_preparation_to_last(_i, with_every_pass(prefill));
+    expect_preparation_to_last(_i, with_every_pass(split_decode));
+    expect_preparation_to_last(_i, (test_case){"the usual slopes", 70, 130, {.alibi = {8}}});
+}
+END_TEST
+
+START_TEST(options_take_the_callers_scratch)
+{
+    expect_own_scratch_to_serve(_i, with_every_pass(prefill));
+    expect_own_scratch_to_serve(_i, with_every_pass(split_decode));
+    if (reaches(FAST_PATHS, (far_path)_i))
+        expect_own_scratch_to_serve(_i, with_options_of(mixed_heads, &all_options));
+}
+END_TEST
+
+START_TEST(a_call_with_options_waits_for_the_wait_list)
+{
+    cl_command_queue out_of_order = extra_queue(CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE);
+    expect_call_to_wait(out_of_order ? out_of_order : extra_queue(0), _i, with_every_pass(prefill));
+}
+END_TEST
+
+/* A bit for each pair would be 128 GiB. */
+START_TEST(a_prefix_and_ids_build_no_matrix)
+{
+    const int64_t tokens = 1 << 20;
+    const far_tensor ids = array_create("ids", FAR_I32, SHAPE(1, 1, tokens, 1), PACKED).tensor;
+    test_case spec = {
+        "long", tokens, tokens, {.causal = true, .q_sequence_ids = ids, .k_sequence_ids = ids}, .heads = 1};
+    spec.options.prefix = array_create("prefix", FAR_BOOL, SHAPE(1, 1, 1, tokens), PACKED).tensor;
+    const uint64_t bytes = plan_only(rig.contexts[_i], spec).scratch_bytes;
+    ck_assert_uint_gt(bytes, 0);
+    ck_assert_uint_lt(bytes, 32 * tokens);
+}
+END_TEST
+
+PART_SUITE(option_calls)
+{
+    add_on_paths(suite, a_prepared_call_with_options_only_enqueues);
+    add_on_paths(suite, options_take_the_callers_scratch);
+    add_on_paths(suite, a_call_with_options_waits_for_the_wait_list);
+    add_on_paths(suite, a_prefix_and_ids_build_no_matrix);
 }

@@ -1,5 +1,6 @@
 /* The fallback ladder, under errors that the shim injects. test_limits.c provokes it for real. */
 #include "support/batch_harness.h"
+#include "support/scoring.h"
 #include "support/shim.h"
 
 /* Without a disk cache, so that a refused build is not taken for a stale entry. */
@@ -333,4 +334,55 @@ PART_SUITE(batch_fallback)
 {
     add_test(suite, a_batch_steps_down_at_any_launch);
     add_test(suite, a_batch_succeeds_after_one_whose_every_launch_was_refused);
+}
+
+static test_case with_options_and_matrix(test_case spec)
+{
+    spec.matrix.type = FAR_F32;
+    return with_options_of(spec, &all_options);
+}
+
+/* One weight dropped otherwise than by the reference fails its row. */
+START_TEST(every_rung_drops_and_hides_the_same_pairs)
+{
+    const test_case unsplit = {"unsplit", 70, 16}, wide = {"wide", 70, 200, .heads = 3, .kv_heads = 1};
+    const test_case spec = with_options_of(wide, &all_options);
+    descend_the_ladder((far_path)_i, with_options_of(unsplit, &all_options), &spec, 1);
+}
+END_TEST
+
+START_TEST(a_call_with_options_steps_down)
+{
+    const test_problem p = problem_create(with_options_and_matrix(prefill));
+    const int launches = first_rung(&p).launches;
+
+    /* Each refusal costs a build, so a CPU has only the last, of the matrix. */
+    for (int launch = reaches(GPU_PATHS, FAR_PATH_AUTO) ? 0 : launches - 1; launch < launches; launch++) {
+        journal *notes = test_memory(1, sizeof *notes);
+        far_context *context = prepared_context(&p, notes);
+        shim_inject((shim_fault){SHIM_LAUNCH, CL_OUT_OF_RESOURCES, .times = 1, .after = launch});
+        attend_and_judge(context, &p);
+        ck_assert_int_gt(notes->messages[FAR_LOG_WARNING], 0);
+    }
+}
+END_TEST
+
+START_TEST(a_lack_of_scratch_leaves_the_matrix_unwritten)
+{
+    const test_problem small = problem_create((test_case){"small", 9, 9});
+    const test_problem p = problem_create(with_options_and_matrix(prefill));
+    far_context *context = prepared_context(&small, NULL);
+    shim_inject((shim_fault){SHIM_BUFFER, CL_MEM_OBJECT_ALLOCATION_FAILURE, EVERY_TIME});
+    expect_status(far_attend(context, &p.call, NULL), FAR_OUT_OF_MEMORY);
+    shim_reset();
+    expect_nothing_written(&p);
+    attend_and_judge(context, &p);
+}
+END_TEST
+
+PART_SUITE(option_fallback)
+{
+    add_on_paths(suite, every_rung_drops_and_hides_the_same_pairs);
+    add_test(suite, a_call_with_options_steps_down);
+    add_test(suite, a_lack_of_scratch_leaves_the_matrix_unwritten);
 }

@@ -3,6 +3,7 @@
 #include "support/batch_harness.h"
 #include "support/process.h"
 #include "support/rotation.h"
+#include "support/scoring.h"
 
 /* Oclgrind interprets, so these are just large enough to reuse local memory for a second tile. */
 static const test_case cases[] = {
@@ -114,6 +115,38 @@ END_TEST
 
 INNER_SUITE(batches_race_free) { add_rows(suite, batch, COUNT(batches)); }
 
+/* Oclgrind passes for a GPU, so these run the summary of the masks in a whole work-group, which PoCL does not. */
+static const test_case option_hosts[] = {
+    {"two rows of cells",
+     66,
+     70,
+     {.causal = true},
+     .heads = 1,
+     .dim = 16,
+     .prefix = {FAR_BOOL, LAST_KEYS},
+     .matrix = {FAR_F16}},
+    {"two words of cells", 1, 2100, .kv_heads = 1, .dim = 16},
+    {"columns", 5, 140, .heads = 1, .dim = 16,
+     .sparse = {{{FAR_VERTICAL_SLASH}}, .columns = {HOSTILE, 9}, .offsets = EMPTY_LIST}, .matrix = {FAR_F32}},
+};
+
+START_TEST(options) { run_and_judge(rig.contexts[FAR_PATH_GENERIC], with_options_of(option_hosts[_i], &all_options)); }
+END_TEST
+
+static const test_case short_masks[] = {
+    {"short", 3, 140, .heads = 1, .dim = 16, .bias = {FAR_F16, .short_by = 3}, .mask = {FAR_BOOL, .short_by = 71}},
+    {"empty", 3, 20, .heads = 1, .dim = 16, .bias = {FAR_F16, .short_by = 20}, .mask = {FAR_BOOL, .short_by = 20}},
+};
+
+START_TEST(short_mask) { run_and_judge(rig.contexts[FAR_PATH_GENERIC], short_masks[_i]); }
+END_TEST
+
+INNER_SUITE(options_race_free)
+{
+    add_rows(suite, options, COUNT(option_hosts));
+    add_rows(suite, short_mask, COUNT(short_masks));
+}
+
 START_TEST(two_work_items_write_one_place)
 {
     const char *source = "kernel void race(global float *place) { *place = get_global_id(0); }";
@@ -172,6 +205,9 @@ END_TEST
 START_TEST(batches_have_no_races) { expect_no_findings("batches_race_free", work_groups[1]); }
 END_TEST
 
+START_TEST(options_have_no_races) { expect_no_findings("options_race_free", work_groups[0]); }
+END_TEST
+
 START_TEST(bad_lists_lead_nowhere) { expect_no_findings("wild_lists", work_groups[1]); }
 END_TEST
 
@@ -191,6 +227,7 @@ SUITE("races")
     add_rows(suite, cache_writes_have_no_races, 2);
     add_test(suite, norms_have_no_races);
     add_test(suite, batches_have_no_races);
+    add_test(suite, options_have_no_races);
     add_test(suite, bad_lists_lead_nowhere);
     add_test(suite, a_planted_race_is_found);
 }

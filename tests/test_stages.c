@@ -1,6 +1,7 @@
 /* One softmax over several stages, by every route from begin to finish, and the key scores of each stage. */
 #include "support/harness.h"
 #include "support/masks.h"
+#include "support/scoring.h"
 
 #include <math.h>
 
@@ -22,7 +23,8 @@ typedef struct staged_case {
         input_values values;
         sparse_case sparse;
         rerope_case rerope;
-        bias_case bias;
+        bias_case bias, prefix;
+        const test_case *scoring; /* a row with score options */
     } stages[MAX_STAGES];
     array_layout state_layout;
     route route;
@@ -83,6 +85,24 @@ static const staged_case biased_stages[] = {
     {{"rows hidden in one stage", 70}, 2, {{100, .bias = {FAR_F32, SOME_ROWS}}, {100}}},
     {{"rows hidden in all stages", 70}, 2, {{100, .bias = {FAR_F32, SOME_ROWS}}, {9, .bias = {FAR_F16, SOME_ROWS}}}},
     {{"a bias in decode", 1}, 2, {{5000, .bias = {FAR_F32, FIRST_HALF}}, {3}}},
+};
+
+static const test_case sink_logits = {"sink logits", .sink_logits = {FAR_F32}};
+static const test_case scorable_options = {
+    "all but dropout",       .options = {.softcap = 2}, .bias = {FAR_F32, SOME_KEYS}, .mask = {FAR_BOOL, SOME_CELLS},
+    .ids = {DOCUMENTS, 100}, .slopes = {FAR_F32},
+};
+
+static const staged_case option_stages[] = {
+    {{"options in both stages", 70, .batch = 2, .heads = 4, .kv_heads = 2},
+     2,
+     {{130, .scoring = &all_options},
+      {150, {.causal = true, .q_offset = FAR_SET(20)}, .prefix = {FAR_BOOL, LAST_KEYS}, .scoring = &scorable_options}}},
+    {{"sink logits in an empty stage", 70}, 2, {{0, .scoring = &sink_logits}, {30, {.causal = true}}}},
+    {{"sink logits in the last stage", 70},
+     2,
+     {{30, {.causal = true}}, {20, {.causal = true}, .scoring = &sink_logits}}},
+    {{"sink logits over split keys", 1}, 2, {{3}, {4200, .scoring = &sink_logits}}},
 };
 
 /* Each of these builds its own kernel for the scores. */
@@ -188,8 +208,8 @@ static void score_stage(const run *r, const far_state *state, int index)
     far_report report = {0};
     const far_status status =
         far_stages_scores(rig.contexts[r->path], state, &stage->call, &scores.tensor, &(far_call){.report = &report});
-    if (stage->call.sparse || stage->call.rerope) {
-        expect_invalid(status, stage->call.sparse ? "sparse" : "rerope");
+    if (stage->call.sparse || stage->call.rerope || stage->call.dropout.rate != 0) {
+        expect_invalid(status, stage->call.sparse ? "sparse" : stage->call.rerope ? "rerope" : "dropout");
         expect_untouched(&scores);
         return;
     }
@@ -215,6 +235,9 @@ static run create_run(const staged_case *spec, far_path path)
         stage.sparse = spec->stages[i].sparse;
         stage.rerope = spec->stages[i].rerope;
         stage.bias = spec->stages[i].bias;
+        stage.prefix = spec->stages[i].prefix;
+        if (spec->stages[i].scoring)
+            stage = with_options_of(stage, spec->stages[i].scoring);
         r.stages[i] = problem_create(stage);
         choose_and_judge(rig.contexts[path], &r.stages[i]);
     }
@@ -276,6 +299,22 @@ PART_SUITE(score_layouts) { add_score_variants(suite, score_layouts, COUNT(score
 PART_SUITE(sparse_stages) { add_by_every_route(suite, sparse_stages, COUNT(sparse_stages)); }
 PART_SUITE(rerope_stages) { add_by_every_route(suite, rerope_stages, COUNT(rerope_stages)); }
 PART_SUITE(biased_stages) { add_by_every_route(suite, biased_stages, COUNT(biased_stages)); }
+
+PART_SUITE(option_stages)
+{
+    add_by_every_route(suite, option_stages, COUNT(option_stages));
+    for (int i = 0; options_are_free() && i < single_option_count; i++) {
+        const staged_case spec = {{"key scores", 130, .heads = 4, .kv_heads = 2}, 1, {{200, .scoring = &single_options[i]}}};
+        add_staged_case(suite, spec, FUSED, format("key scores under %s", single_options[i].name));
+    }
+    const staged_case wide = {{"key scores in two words of cells", 70, .heads = 1},
+                              1,
+                              {{2200,
+                                {.causal = true, .q_offset = FAR_SET(1990)},
+                                .prefix = {FAR_BOOL, SOME_CELLS},
+                                .scoring = &scorable_options}}};
+    add_staged_case(suite, wide, FUSED, wide.base.name);
+}
 
 PART_SUITE(stages)
 {

@@ -1,12 +1,13 @@
 #include "batch.h"
 
+#include "scoring.h"
 #include "suite.h"
+
+#include <integers.h>
 
 /* Odd, so that no sequence starts on a tile's edge by accident. */
 enum { SPARE_KEYS = 5, SPARE_PAGES = 3 };
 
-static int64_t larger(int64_t a, int64_t b) { return a > b ? a : b; }
-static int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 static int64_t parts_of(int64_t count, int64_t size) { return (count + size - 1) / size; }
 
 static sequence_case sequence_of(const test_batch *b, int index) { return b->spec.sequences[index % b->spec.listed]; }
@@ -51,7 +52,9 @@ static test_problem create_sequence(const test_batch *b, int index)
     own.queries = s.queries;
     own.keys = s.keys;
     own.layout = own.q.layout = own.k.layout = own.v.layout = own.out.layout = PADDED;
-    own.bias = (bias_case){0};
+    own.bias = own.mask = own.prefix = own.slopes = own.sink_logits = (bias_case){0};
+    own.ids = (ids_case){0};
+    own.matrix.type = FAR_NO_TYPE;
     if (REFERENCE_GIVEN(s.q_offset))
         own.options.q_offset = s.q_offset;
     own.options.causal |= b->whole.spec.sparse.pattern_count > 0;
@@ -244,28 +247,6 @@ static const far_sparse *join_sparse(test_batch *b)
     return test_copy(&sparse, sizeof sparse);
 }
 
-/* One sequence's corner of a tensor whose axes count from each sequence's start, or are 1 to serve all. */
-static test_array corner_of(const test_array *whole, int sequence, int64_t tokens, int64_t dim)
-{
-    const int64_t *shape = whole->tensor.shape;
-    test_array part = array_slice(whole->name, whole, FAR_BATCH, shape[FAR_BATCH] > 1 ? sequence : 0, 1);
-    part = array_slice(whole->name, &part, FAR_TOKENS, 0, smaller(tokens, shape[FAR_TOKENS]));
-    part = array_slice(whole->name, &part, FAR_DIM, 0, smaller(dim, shape[FAR_DIM]));
-    array_read(&part);
-    return part;
-}
-
-static far_tensor share_out_bias(test_batch *b)
-{
-    b->whole.bias = bias_create(&b->whole.spec);
-    for (int s = 0; s < b->count; s++) {
-        test_problem *own = &b->sequences[s].own;
-        own->bias = corner_of(&b->whole.bias, s, own->spec.queries, own->spec.keys);
-        own->call.bias = own->bias.tensor;
-    }
-    return b->whole.bias.tensor;
-}
-
 static const far_rerope *join_rerope(test_batch *b, token_place q_extent, token_place k_extent)
 {
     test_problem *w = &b->whole;
@@ -287,10 +268,8 @@ static const far_rerope *join_rerope(test_batch *b, token_place q_extent, token_
         test_problem *own = &b->sequences[s].own;
         if (!spec->prepared)
             own->rope.references = w->rope.references + s;
-        if (w->q_positions.ids.name)
-            own->q_positions.ids = corner_of(&w->q_positions.ids, s, own->spec.queries, 1);
-        if (w->k_positions.ids.name)
-            own->k_positions.ids = corner_of(&w->k_positions.ids, s, own->spec.keys, 1);
+        own->q_positions.ids = corner_of(&w->q_positions.ids, s, own->spec.queries, 1);
+        own->k_positions.ids = corner_of(&w->k_positions.ids, s, own->spec.keys, 1);
     }
     return rerope;
 }
@@ -314,8 +293,9 @@ static void join_tensors(test_batch *b, token_place q_extent, token_place k_exte
         w->call.sparse = join_sparse(b);
     if (w->spec.rerope.window > 0)
         w->call.rerope = join_rerope(b, q_extent, k_extent);
-    if (w->spec.bias.type)
-        w->call.bias = share_out_bias(b);
+    add_scoring(w);
+    for (int s = 0; s < b->count; s++)
+        share_scoring(&b->sequences[s].own, w, s, b->sequences[s].q_at);
 }
 
 test_batch batch_create(batch_case spec)

@@ -30,18 +30,34 @@ void blank_outputs(const test_batch *batch)
 {
     array_fill(&batch->whole.out, blank);
     array_fill(&batch->whole.lse, blank);
+    if (batch->whole.matrix.name)
+        array_poison(&batch->whole.matrix);
+}
+
+static bool is_owned(const test_array *output, const bool *owned, int64_t row)
+{
+    const int64_t *shape = output->tensor.shape;
+    return owned[row / shape[FAR_TOKENS] / shape[FAR_HEADS] * shape[FAR_TOKENS] + row % shape[FAR_TOKENS]];
 }
 
 static void expect_written_rows(const test_array *output, const bool *owned, const char *label)
 {
     const int64_t *shape = output->tensor.shape;
     for (int64_t i = 0; i < array_rows(output) * shape[FAR_DIM]; i++) {
-        const int64_t row = i / shape[FAR_DIM], item = row / shape[FAR_TOKENS] / shape[FAR_HEADS];
-        const bool is_owned = owned[item * shape[FAR_TOKENS] + row % shape[FAR_TOKENS]];
-        if (is_owned == (output->values[i] == blank))
-            ck_abort_msg("%s: %s is %s at %s", label, output->name, is_owned ? "unwritten" : "written for no sequence",
+        const bool is_due = is_owned(output, owned, i / shape[FAR_DIM]);
+        if (is_due == (output->values[i] == blank))
+            ck_abort_msg("%s: %s is %s at %s", label, output->name, is_due ? "unwritten" : "written for no sequence",
                          array_place(output, (size_t)i));
     }
+}
+
+static void expect_stray_rows_unseen(const test_problem *whole, const bool *owned, const char *label)
+{
+    const test_array *matrix = &whole->matrix;
+    array_read(matrix);
+    for (int64_t row = 0; row < array_rows(matrix); row++)
+        if (!is_owned(matrix, owned, row))
+            expect_unseen(label, whole, row, 0);
 }
 
 static void collect(const test_batch *b, bool lse, const char *label)
@@ -58,6 +74,8 @@ static void collect(const test_batch *b, bool lse, const char *label)
         memset(owned + s->q_at.batch * tokens + s->q_at.token, true, (size_t)s->own.spec.queries);
     }
     expect_written_rows(whole, owned, label);
+    if (!lse && b->whole.matrix.name)
+        expect_stray_rows_unseen(&b->whole, owned, label);
 }
 
 void collect_results(const test_batch *batch, const char *label)

@@ -32,6 +32,8 @@ END_TEST
 
 bool reaches(case_reach reach, far_path path)
 {
+    if (reach == PORTABLE_PATHS)
+        return path == FAR_PATH_GENERIC || path == FAR_PATH_CPU;
     const bool compiles_freely = settings.thorough || rig.info.type != CL_DEVICE_TYPE_CPU;
     return compiles_freely || reach == EVERY_PATH || (reach == FAST_PATHS && path == FAR_PATH_CPU);
 }
@@ -127,10 +129,17 @@ const char *label_of(far_report report)
                   report.launches);
 }
 
+static void poison_outputs(const test_problem *p)
+{
+    array_poison(&p->out);
+    array_poison(&p->lse);
+    if (p->matrix.name)
+        array_poison(&p->matrix);
+}
+
 far_report attend_and_judge(far_context *context, const test_problem *problem)
 {
-    array_poison(&problem->out);
-    array_poison(&problem->lse);
+    poison_outputs(problem);
     const far_report report = attend(context, problem, (far_call){0});
     test_problem computed = *problem;
     computed.decoded_exactly = path_decodes_exactly(report.path);
@@ -179,12 +188,13 @@ static void expect_same_result(const test_problem *p, far_path path, far_attenti
 {
     const size_t resources = deferred_count();
     const char *label = format("%s: %s", far_path_name(path), after);
-    array_poison(&p->out);
-    array_poison(&p->lse);
+    poison_outputs(p);
     expect_ok(far_attend(rig.contexts[path], &call, NULL));
     expect_same_bits(&p->out, label);
     if (!p->spec.without_lse)
         expect_same_bits(&p->lse, label);
+    if (p->matrix.name)
+        expect_same_bits(&p->matrix, label);
     release_down_to(resources);
 }
 

@@ -87,14 +87,51 @@ static int64_t rows_to_sample(const test_problem *stages, int count)
     return affordable < rows ? affordable : rows;
 }
 
+static void expect_element(const char *label, const test_array *matrix, int64_t row, int64_t key, double expected,
+                           double tolerance)
+{
+    const size_t at = (size_t)(row * matrix->tensor.shape[FAR_DIM] + key);
+    if (!(log_error(matrix->values[at], expected) <= tolerance))
+        ck_abort_msg("%s: the matrix holds %.7g, not %.7g, at %s", label, matrix->values[at], expected,
+                     array_place(matrix, at));
+}
+
+void expect_unseen(const char *label, const test_problem *problem, int64_t row, int64_t first_key)
+{
+    for (int64_t key = first_key; key < problem->matrix.tensor.shape[FAR_DIM]; key++)
+        expect_element(label, &problem->matrix, row, key, problem->call.matrix_kind == FAR_WEIGHTS ? 0 : -HUGE_VAL, 0);
+}
+
+/* A weight has a relative bound, down to where its type ends. So has a logit, above 1. What is hidden or dropped is
+ * exact. */
+static void expect_matrix_row(const char *label, const test_problem *p, const query *q, int64_t row)
+{
+    test_problem storing = *p;
+    storing.call.out = p->call.matrix;
+    const double bound = error_bound(&storing, 1), least = p->matrix.tensor.type == FAR_F16 ? 0x1p-24 : 2 * FLT_MIN;
+    for (int64_t key = 0; key < p->spec.keys; key++) {
+        const double expected = reference_matrix(q->stages, q->index, q->expected.lse, key);
+        const double tolerance = p->call.matrix_kind == FAR_WEIGHTS ? bound * expected + (expected == 0 ? 0 : least)
+                                                                    : bound * fmax(fabs(expected), 1);
+        expect_element(label, &p->matrix, row, key, expected, isinf(expected) ? 0 : tolerance);
+    }
+    expect_unseen(label, p, row, p->spec.keys);
+}
+
 void expect_row(const char *label, const test_problem *stages, int count, int64_t row)
 {
     const test_problem *last = &stages[count - 1];
     const double bound = error_bound(stages, count);
-    const query q = solve_row(stages, count, row);
+    query q = solve_row(stages, count, row);
+
+    /* A sink logit can leave a row among f16's subnormals, whose steps get no finer. */
+    if (last->out.tensor.type == FAR_F16 && q.expected.magnitude > 0)
+        q.expected.magnitude = fmax(q.expected.magnitude, 0x1p-14 * sqrt((double)q.expected.dim));
     expect_within(label, "out", &q, reference_error(&q.expected, last->out.values + row * last->spec.v_dim), bound);
     if (!last->spec.without_lse)
         expect_within(label, "lse", &q, log_error(last->lse.values[row], q.expected.lse), bound);
+    if (last->matrix.name)
+        expect_matrix_row(label, last, &q, row);
 }
 
 void expect_nan_row(const test_array *output, int64_t row)
@@ -113,6 +150,8 @@ void expect_attention(const char *label, const test_problem *stages, int count)
         expect_written(label, &last->lse);
     else
         expect_untouched(&last->lse);
+    if (last->matrix.name)
+        expect_written(label, &last->matrix);
 
     const int64_t rows = array_rows(&last->out), samples = rows_to_sample(stages, count);
     for (int64_t sample = 0; sample < samples; sample++)
@@ -146,6 +185,8 @@ static double largest_logit(const test_problem *stages, int count, const query *
         reference_add_scores(&q->stages[i], q->index, q->expected.lse, weights);
         for (int64_t key = 0; key < stages[i].spec.keys; key++)
             heaviest = fmax(heaviest, weights[key]);
+        if (q->stages[i].options.sink_logit)
+            heaviest = fmax(heaviest, exp(*q->stages[i].options.sink_logit - q->expected.lse));
     }
     return q->expected.lse + log(heaviest);
 }
@@ -179,8 +220,9 @@ void expect_inputs_untouched(const test_problem *problem)
 {
     const test_problem *p = problem;
     const test_array *inputs[] = {
-        &p->q,         &p->k,         &p->v,        &p->columns,  &p->offsets,         &p->blocks,         &p->bias,
-        &p->distant_q, &p->distant_k, &p->rope.cos, &p->rope.sin, &p->q_positions.ids, &p->k_positions.ids};
+        &p->q,         &p->k,         &p->v,        &p->columns,  &p->offsets,         &p->blocks,          &p->bias,
+        &p->distant_q, &p->distant_k, &p->rope.cos, &p->rope.sin, &p->q_positions.ids, &p->k_positions.ids, &p->mask,
+        &p->prefix,    &p->q_ids,     &p->k_ids,    &p->slopes,   &p->sink_logits};
     for (int i = 0; i < COUNT(inputs); i++)
         if (inputs[i]->name)
             expect_untouched(inputs[i]);
@@ -191,6 +233,8 @@ void expect_nothing_written(const test_problem *problem)
     expect_inputs_untouched(problem);
     expect_untouched(&problem->out);
     expect_untouched(&problem->lse);
+    if (problem->matrix.name)
+        expect_untouched(&problem->matrix);
 }
 
 void expect_state_untouched(const test_state *state)

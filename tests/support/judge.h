@@ -8,8 +8,8 @@
 
 enum { MAX_STAGES = 4 };
 
-/* Judges `out` and `lse` of the last stage. Where the reference is too costly for every row it takes a spread of them,
- * and asks of the rest that they were written. */
+/* Judges `out`, `lse` and any matrix of the last stage. Where the reference is too costly for every row it takes a
+ * spread of them, and asks of the rest that they were written. */
 void expect_attention(const char *label, const test_problem *stages, int count);
 
 /* Of a sparse problem, for reference_stage. */
@@ -18,6 +18,9 @@ const bool *seen_keys(const test_problem *problem, int64_t batch, int64_t head_i
 /* Judges one row of outputs that have been read. */
 void expect_row(const char *label, const test_problem *stages, int count, int64_t row);
 void expect_nan_row(const test_array *output, int64_t row);
+
+/* Requires a row of a matrix that has been read to hold, from `first_key` on, what stands for a key not seen. */
+void expect_unseen(const char *label, const test_problem *problem, int64_t row, int64_t first_key);
 
 void expect_scores(const char *label, const test_problem *stages, int count, int stage, const test_array *scores);
 

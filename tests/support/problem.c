@@ -2,6 +2,7 @@
 
 #include "lifetime.h"
 #include "random.h"
+#include "scoring.h"
 #include "settings.h"
 
 #include <math.h>
@@ -201,30 +202,6 @@ static const far_rerope *create_rerope(test_problem *p)
     return test_copy(&rerope, sizeof rerope);
 }
 
-static bool is_hidden(hidden_keys hidden, int64_t row, int64_t key, int64_t keys)
-{
-    return (hidden == SOME_KEYS && (row + key * key) % 5 < 2) || (hidden == FIRST_HALF && key < keys / 2) ||
-           (hidden == SOME_ROWS && row % 3 == 1);
-}
-
-test_array bias_create(const test_case *spec)
-{
-    const test_case *s = spec;
-    int64_t shape[FAR_AXES] = {s->batch, s->heads, s->queries, s->keys};
-    for (int axis = 0; axis < FAR_AXES; axis++)
-        if (s->bias.shared[axis])
-            shape[axis] = 1;
-
-    const test_array bias = array_create("bias", s->bias.type, shape, s->bias.layout);
-    const int64_t keys = shape[FAR_DIM];
-    fill_normal(&bias, s->name);
-    for (int64_t i = 0; i < array_rows(&bias) * keys; i++)
-        if (is_hidden(s->bias.hidden, i / keys, i % keys, keys))
-            bias.values[i] = -INFINITY;
-    array_write(&bias);
-    return bias;
-}
-
 test_problem problem_create(test_case spec)
 {
     test_problem p = {.spec = case_with_defaults(spec), .call = spec.options, .effort = 1};
@@ -243,10 +220,7 @@ test_problem problem_create(test_case spec)
         p.call.sparse = create_sparse(&p);
     if (s->rerope.window > 0)
         p.call.rerope = create_rerope(&p);
-    if (s->bias.type) {
-        p.bias = bias_create(s);
-        p.call.bias = p.bias.tensor;
-    }
+    add_scoring(&p);
     return p;
 }
 
@@ -266,7 +240,7 @@ reference_stage stage_of(const test_problem *problem, int64_t batch, int64_t hea
         .query = array_row(&problem->q, batch, head, query),
         .keys = array_row(&problem->k, batch, kv_head, 0),
         .values = array_row(&problem->v, batch, kv_head, 0),
-        .options = {batch, head, broadcast_row(&problem->bias, batch, head, query)},
+        .options = options_of(problem, batch, head, query),
         .rerope = rerope,
     };
 }

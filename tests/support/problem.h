@@ -50,22 +50,49 @@ typedef struct rerope_case {
     array_layout distant_layout;
 } rerope_case;
 
-/* Where a bias is -inf. */
-typedef enum hidden_keys { NO_KEYS, SOME_KEYS, FIRST_HALF, SOME_ROWS } hidden_keys;
+/* Where a bias is -inf, or a mask false. */
+typedef enum hidden_keys {
+    NO_KEYS,
+    SOME_KEYS,
+    FIRST_HALF,
+    SOME_ROWS,
+    SOME_HEADS,
+    SOME_CELLS, /* of 64 queries by 64 keys, at random; in half of all cells, one corner differs from the rest */
+    LATER_KEYS, /* as `causal` hides them */
+    LAST_KEYS,  /* more of them in each batch item */
+    SPAN,
+    ALL_BUT_SPAN,
+} hidden_keys;
 
-/* A case without a type has no bias. */
+/* A bias, a mask or a number for each head. A case without a type has none. */
 typedef struct bias_case {
     far_type type;
     hidden_keys hidden;
     bool shared[FAR_AXES]; /* the axes of length 1 */
     array_layout layout;
+    int64_t span[2];  /* its first key, and its end */
+    int64_t short_by; /* columns fewer than the keys */
+    bool is_plain;    /* 0 wherever it hides nothing */
+    float hiding;     /* in place of -inf */
 } bias_case;
+
+typedef struct ids_case {
+    enum {
+        NO_SEQUENCE_IDS,
+        DOCUMENTS,   /* of `length` keys; they start elsewhere in each batch item */
+        EXTREME_IDS, /* at random, the least and the greatest among them; some queries have an id that no key has */
+    } style;
+    int64_t length;
+    bool is_shared; /* by the batch */
+    array_layout layout;
+} ids_case;
 
 /* Compiling is most of what a test costs on a CPU, so a case with a rare kernel may be kept to fewer paths. */
 typedef enum case_reach {
     EVERY_PATH,
-    FAST_PATHS, /* on a CPU, the cpu path alone */
-    GPU_PATHS,  /* on a CPU, none */
+    FAST_PATHS,     /* on a CPU, the cpu path alone */
+    PORTABLE_PATHS, /* on any device, generic and cpu alone */
+    GPU_PATHS,      /* on a CPU, none */
 } case_reach;
 
 /* What is left out is 1 batch item, 2 heads with a KV head each, dim 64, f16, PADDED and UNIT_NORMAL. Each new mix of
@@ -81,16 +108,17 @@ typedef struct test_case {
     struct operand {
         far_type type;
         array_layout layout;
-        float gain; /* multiplies the values */
-    } q, k, v, out;
-    bool packed_qkv; /* all three in one buffer, [batch, tokens, heads + 2 kv_heads, dim] */
-    bool v_in_k;     /* V is the first v_dim of K */
+        float gain;         /* multiplies the values */
+    } q, k, v, out, matrix; /* only a matrix with a type of its own is made */
+    bool packed_qkv;        /* all three in one buffer, [batch, tokens, heads + 2 kv_heads, dim] */
+    bool v_in_k;            /* V is the first v_dim of K */
     bool without_lse;
     input_values values;
 
     sparse_case sparse;
     rerope_case rerope;
-    bias_case bias;
+    bias_case bias, mask, prefix, slopes, sink_logits;
+    ids_case ids;
 
     int repeats; /* further runs, which must give the same bits */
     case_reach reach;
@@ -99,11 +127,13 @@ typedef struct test_case {
 typedef struct test_problem {
     test_case spec; /* with the defaults filled in */
     test_array q, k, v, out, lse;
-    test_array columns, offsets, blocks;   /* given, or for choose_and_judge() to fill; nameless if no head has any */
-    test_array bias, distant_q, distant_k; /* nameless unless the case has them */
+    test_array columns, offsets, blocks; /* given, or for choose_and_judge() to fill; nameless if no head has any */
+    test_array distant_q, distant_k;     /* these and the next are nameless unless the case has them */
+    test_array bias, mask, prefix, q_ids, k_ids, slopes, sink_logits, matrix;
     test_positions q_positions, k_positions;
     test_rope rope;
     far_attention call;
+    int64_t item;         /* of a batch that it is a sequence of */
     double effort;        /* its share of the time that the reference may take, at first 1 */
     bool decoded_exactly; /* quantised K and V add nothing to the bound */
 } test_problem;
@@ -111,10 +141,9 @@ typedef struct test_problem {
 /* The values follow from the case's name and FARATTN_TEST_SEED. */
 test_problem problem_create(test_case spec);
 
-/* The steps of that which a batch of sequences takes too. The last two need a case with its defaults. */
+/* The steps of that which a batch of sequences takes too. The last needs a case with its defaults. */
 test_case case_with_defaults(test_case spec);
 far_sparse patterns_of(const test_case *spec);
-test_array bias_create(const test_case *spec);
 
 /* Parts of the problem, as the reference takes them. */
 reference_stage stage_of(const test_problem *problem, int64_t batch, int64_t head, int64_t query);

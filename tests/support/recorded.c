@@ -26,8 +26,11 @@ const npy_array *recorded_file(const char *path)
 
 test_array recorded_array(const char *name, const npy_array *file, const int64_t shape[FAR_AXES])
 {
-    static const far_type types[NPY_TYPES] = {
-        [NPY_INT32] = FAR_I32, [NPY_INT64] = FAR_I32, [NPY_FLOAT16] = FAR_F16, [NPY_FLOAT32] = FAR_F32};
+    static const far_type types[NPY_TYPES] = {[NPY_BOOL] = FAR_BOOL,
+                                              [NPY_INT32] = FAR_I32,
+                                              [NPY_INT64] = FAR_I32,
+                                              [NPY_FLOAT16] = FAR_F16,
+                                              [NPY_FLOAT32] = FAR_F32};
     const far_type type = types[file->type];
     const test_array array = array_create(name, type, shape, PADDED);
     const int64_t count = npy_elements(file);
@@ -36,6 +39,9 @@ test_array recorded_array(const char *name, const npy_array *file, const int64_t
     if (file->type == NPY_INT64)
         for (int64_t i = 0; i < count; i++)
             array.entries[i] = (int32_t)((const int64_t *)file->data)[i];
+    else if (file->type == NPY_BOOL)
+        for (int64_t i = 0; i < count; i++)
+            array.entries[i] = ((const unsigned char *)file->data)[i];
     else
         expect_ok(far_convert(type == FAR_I32 ? FAR_I32 : FAR_F32, array.values, type, file->data, (size_t)count));
     array_write(&array);
