@@ -49,10 +49,15 @@ INLINE void add_bias(sums s, const projection *p, const bias_share *share)
 INLINE uint finished_pair(sums s, const projection *p, int pair, int r)
 {
     const float clip = p->clip;
+#if SM == 75 /* which has no such instructions */
+    const float2 x = (float2)(s[2 * pair][r], s[2 * pair + 1][r]), clipped = fabs(x) > clip ? copysign((float2)clip, x) : x;
+    return pack_pair(clipped.x, clipped.y, TYPE);
+#else
     uint both = pack_pair(s[2 * pair][r], s[2 * pair + 1][r], TYPE);
     __asm__("max.NaN." PAIR_TYPE " %0, %0, %1;" : "+r"(both) : "r"(pack_pair(-clip, -clip, TYPE)));
     __asm__("min.NaN." PAIR_TYPE " %0, %0, %1;" : "+r"(both) : "r"(pack_pair(clip, clip, TYPE)));
     return both;
+#endif
 }
 
 INLINE void store_sums(sums s, const projection *p, corner at)
