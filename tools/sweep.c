@@ -75,7 +75,7 @@ static sweep_bounds bounds_for(const sweep_settings *settings, const runner *on)
     const double gflop = settings->gflop ? (double)settings->gflop : usual;
     const double room = fmin((double)device->memory_bytes / 8, (double)device->max_buffer_bytes / 2);
     return (sweep_bounds){gflop * 1e9, fmin(fmin(gflop * bytes_per_gflop, most_bytes), room),
-                          .without_f32 = on->settings.path == FAR_PATH_MMA, .without_layers = !has_clblast};
+                          .without_f32 = on->settings.path == FAR_PATH_MMA, .without_layers = !HAS_CLBLAST};
 }
 
 static void rank(ranking *self, double ratio, const case_text *options)
