@@ -59,7 +59,7 @@ static void score_keys_and_judge(far_context *context, const test_problem *p)
     expect_scores("tuned", p, 1, 0, &scores);
 }
 
-typedef struct role_case {
+typedef struct role_case { /* NOLINT(clang-analyzer-optin.performance.Padding): in the order of a row */
     far_role role;
     test_case spec;
     int in_ci[FAR_PATH_COUNT]; /* how many candidates a CPU tries unless it is thorough */
@@ -130,10 +130,11 @@ static far_tuning_entry first_candidate(far_path path)
 
 START_TEST(a_refused_tile_gives_way_to_the_built_in_one)
 {
-    far_context *context = watched_context(_i);
+    const far_path path = (far_path)_i;
+    far_context *context = watched_context(path);
     const far_report usual = run_and_judge(context, prefill);
-    const far_tuning_entry built_in = launched[FAR_ROLE_PROMPT], tuned = first_candidate(_i);
-    ck_assert_int_eq(built_in.kernel.path, _i);
+    const far_tuning_entry built_in = launched[FAR_ROLE_PROMPT], tuned = first_candidate(path);
+    ck_assert_int_eq(built_in.kernel.path, path);
 
     expect_ok(far_tuning_set(context, &tuned, 1));
     ck_assert(!same_kernel(run_and_judge(context, prefill), usual));
@@ -149,13 +150,14 @@ END_TEST
 
 START_TEST(an_entry_leaves_other_classes_alone)
 {
-    far_context *context = watched_context(_i);
-    far_tuning_entry others[] = {first_candidate(_i), first_candidate(_i), first_candidate(_i)};
+    const far_path path = (far_path)_i;
+    far_context *context = watched_context(path);
+    far_tuning_entry others[] = {first_candidate(path), first_candidate(path), first_candidate(path)};
     others[0].kernel.role = FAR_ROLE_REROPE_PROMPT;
     others[1].kernel.dim = 56;
     others[2].kernel.v_dim = 56;
     expect_ok(far_tuning_set(context, others, COUNT(others)));
-    ck_assert(same_kernel(run_and_judge(context, prefill), run_and_judge(rig.contexts[_i], prefill)));
+    ck_assert(same_kernel(run_and_judge(context, prefill), run_and_judge(rig.contexts[path], prefill)));
 }
 END_TEST
 

@@ -48,7 +48,7 @@ static outcome dense_rate(yardsticks *self, far_path path, bool is_f32, double *
 
 static outcome measure_reading(yardsticks *self)
 {
-    enum { MOST_BYTES = 512 << 20, KEY_BYTES = 2 * USUAL_DIM * sizeof(short) };
+    enum { MOST_BYTES = 512 << 20, KEY_BYTES = sizeof(short) * 2 * USUAL_DIM };
     const int64_t keys = (int64_t)fmin(self->bounds->bytes, MOST_BYTES) / KEY_BYTES;
     const workload read = {"the reading yardstick", {1, 1, 1, 1, keys, USUAL_DIM}, FAR_F16, .method = BUFFER_READ};
     double ms = 0;

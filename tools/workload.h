@@ -12,8 +12,8 @@ typedef struct workload_shape {
     int64_t v_dim; /* 0 for `dim` */
 } workload_shape;
 
-typedef struct workload {
-    const char *name; /* NULL ends a table */
+typedef struct workload { /* NOLINT(clang-analyzer-optin.performance.Padding): in the order of a row */
+    const char *name;     /* NULL ends a table */
     workload_shape shape;
     far_type type;
     far_attention options; /* without tensors */

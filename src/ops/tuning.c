@@ -100,10 +100,10 @@ static const char *misfit(const far_device *device, const far_variant *variant, 
 
 static far_status check_shape(const far_device *device, const far_tuning_entry *entry)
 {
-    far_variant variant;
+    far_variant variant = {0};
     FAR_TRY(plain_variant(device, &entry->kernel, &variant));
     for (int i = 0; i < FAR_MAX_KNOBS; i++)
-        FAR_TRY(check_knob(&far_paths[variant.path]->knobs[i], entry->shape.knobs[i]));
+        FAR_TRY(check_knob(&far_paths[entry->kernel.path]->knobs[i], entry->shape.knobs[i]));
     const char *reason = misfit(device, &variant, entry->shape);
     FAR_REQUIRE(!reason, "the tile is no candidate: %s", reason);
     return FAR_OK;
@@ -137,7 +137,7 @@ far_status far_tuning_candidates(const far_context *context, const far_kernel_cl
                                  size_t capacity, size_t *count)
 {
     FAR_REQUIRE(context && kernel && count && (shapes || !capacity), "context, kernel, shapes or count is NULL");
-    far_variant variant;
+    far_variant variant = {0};
     FAR_TRY(far_logged(context, plain_variant(&context->device, kernel, &variant)));
     *count = 0;
     far_shape shape;
