@@ -190,7 +190,7 @@ static far_tensor as_one_item(far_tensor packed)
 /* The two items of a batch become packed sequences in shuffled pages, and the last rows belong to neither. */
 START_TEST(packed_sequences_go_to_their_pages)
 {
-    enum { PAGE = 16, ENTRIES = 3, LONG = 40, SHORT = 37 };
+    enum { PAGE = 16, ENTRIES = 3, LONG = 40, SHORT = 37, ROWS = 2 * LONG };
     const layer_case spec = {{"pages", LONG, LONG, CAUSAL, .batch = 2, GROUPS, .without_lse = true},
                              .biased = true,
                              .x.layout = PACKED,
@@ -198,8 +198,8 @@ START_TEST(packed_sequences_go_to_their_pages)
                              .rotates = true};
     const test_model *self = model_create(spec, rig.contexts[FAR_PATH_AUTO]);
     const int32_t table[2][ENTRIES] = {{4, 0, 5}, {2, 3, 1}};
-    int32_t slots[2 * LONG], ids[2 * LONG];
-    for (int32_t i = 0; i < 2 * LONG; i++) {
+    int32_t slots[ROWS], ids[ROWS];
+    for (int32_t i = 0; i < ROWS; i++) {
         ids[i] = i % LONG;
         slots[i] = i < LONG + SHORT ? table[i / LONG][ids[i] / PAGE] * PAGE + ids[i] % PAGE : -1;
     }
@@ -215,9 +215,9 @@ START_TEST(packed_sequences_go_to_their_pages)
                       .v = array_create("v", FAR_F16, SHAPE(6, 3, PAGE, 64), PADDED).tensor,
                       .causal = true,
                       .sequences = &sequences},
-        .slots = list_of_entries(SHAPE(1, 1, 2 * LONG, 1), slots),
+        .slots = list_of_entries(SHAPE(1, 1, ROWS, 1), slots),
         .rope = &spec.rope,
-        .positions.ids = list_of_entries(SHAPE(1, 1, 2 * LONG, 1), ids),
+        .positions.ids = list_of_entries(SHAPE(1, 1, ROWS, 1), ids),
     };
     const far_layer_step leaves_results_behind = whole_step(self, 0);
     expect_ok(far_layer_forward(self->layer, &leaves_results_behind, NULL));

@@ -6,7 +6,7 @@
 
 #include <layer.h>
 
-typedef struct layer_case {
+typedef struct layer_case { /* NOLINT(clang-analyzer-optin.performance.Padding): grouped by meaning */
     /* The attention within. Its keys are the tokens, and its queries are the last of them, unless `kv_width` is set. */
     test_case attention;
     far_layer_options options; /* without heads and tensors */
