@@ -69,7 +69,7 @@ typedef struct role_case { /* NOLINT(clang-analyzer-optin.performance.Padding): 
 static const role_case role_cases[] = {
     {FAR_ROLE_PROMPT,
      {"prompt", 301, 430, {.sinks = 5, .window = FAR_SET(290)}, .heads = 4, .kv_heads = 2},
-     {[FAR_PATH_GENERIC] = 2, [FAR_PATH_CPU] = 3}},
+     {[FAR_PATH_GENERIC] = 1, [FAR_PATH_CPU] = 2}},
     {FAR_ROLE_STEP, {"step", 3, 5001, {.causal = true}, .heads = 10, .kv_heads = 2}, {[FAR_PATH_CPU] = 2}},
     {FAR_ROLE_REROPE_PROMPT, {"rerope", 301, 430, {.causal = true}, .rerope = {150}}},
     {FAR_ROLE_REROPE_STEP, {"rerope step", 2, 3001, {.causal = true}, .rerope = {150}}},
