@@ -22,33 +22,36 @@ INLINE void apply_scale(tile *t, lanes scale[OWN_ROWS])
         scale[r] = 1.0f;
 }
 
-/* Up to here a polynomial gives tanh within 2e-8, and from here on the exponentials cancel too little to matter. */
-#define SMALL_FOR_TANH 0.5f
+/* Up to here a polynomial gives tanh within 1.2e-7, and from here on the exponentials cancel too little to matter. */
+#define SMALL_FOR_TANH 0.4f
 
 INLINE lanes small_tanh(lanes y)
 {
     const lanes z = y * y;
-    return y * (1.0f + z * (-0.333331484f + z * (0.133259867f + z * (-0.0530528984f + z * 0.0172568653f))));
+    return y * (1.0f + z * (-0.333319016f + z * (0.13278018f + z * -0.0478115952f)));
 }
 
 INLINE lanes any_tanh(lanes y)
 {
     const lanes e = fast_exp2(-2.0f * M_LOG2E_F * fabs(y));
-    return fabs(y) > SMALL_FOR_TANH ? copysign((1.0f - e) / (1.0f + e), y) : small_tanh(y);
+    return y * y > SMALL_FOR_TANH * SMALL_FOR_TANH ? copysign((1.0f - e) / (1.0f + e), y) : small_tanh(y);
 }
 
 /* Leaves the cap as the rows' scale. */
 INLINE void cap_scores(tile *t, const job *j, lanes scale[OWN_ROWS])
 {
-    lanes largest = 0.0f;
     FOR_OPTION_ROWS (r) {
         const lanes factor = scale[r] / j->scoring.softcap;
         scale[r] = j->scoring.softcap;
         FOR_KEYS (k)
-            largest = larger(largest, fabs(t->scores[k][r] *= factor));
+            t->scores[k][r] *= factor;
     }
-#if MAXIMUM_SLACK /* the tensor cores wait for the unit that does exponentials */
-    if (!in_any_lane(largest > SMALL_FOR_TANH)) {
+#if MAXIMUM_SLACK     /* the tensor cores wait for the unit that does exponentials */
+    uint largest = 0; /* square, as bits: see score_bound() */
+    FOR_ROWS (r)
+        FOR_KEYS (k)
+            largest = max(largest, as_uint(t->scores[k][r] * t->scores[k][r]));
+    if (!in_any_lane(largest > as_uint(SMALL_FOR_TANH * SMALL_FOR_TANH))) {
         FOR_OPTION_ROWS (r)
             FOR_KEYS (k)
                 t->scores[k][r] = small_tanh(t->scores[k][r]);

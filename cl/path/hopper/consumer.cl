@@ -138,8 +138,9 @@ INLINE void consume(consumer *c, const job *j)
     do {
         follow_order(c, &t, &sm, j, &o);
 
-        /* Most steps are of one kind. Saying so gives them a loop without the other kinds' branches. */
-        if (is_mid_block(&o.before))
+        /* Most steps are of one kind. Saying so gives them a loop without the other kinds' branches. With several
+         * options, another copy of the softmax would add seconds to the build, and little to the speed. */
+        if (!(SURE_OPTIONS & (SURE_OPTIONS - 1)) && is_mid_block(&o.before))
             while (is_mid_block(&o.now)) {
                 o.before.flags = GOES_ON | VISIT;
                 o.now.flags = GOES_ON | VISIT | (o.now.flags & EDGE);
