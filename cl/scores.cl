@@ -34,7 +34,7 @@ INLINE lanes small_tanh(lanes y)
 INLINE lanes any_tanh(lanes y)
 {
     const lanes e = fast_exp2(-2.0f * M_LOG2E_F * fabs(y));
-    return y * y > SMALL_FOR_TANH * SMALL_FOR_TANH ? copysign((1.0f - e) / (1.0f + e), y) : small_tanh(y);
+    return fabs(y) > SMALL_FOR_TANH ? copysign((1.0f - e) / (1.0f + e), y) : small_tanh(y);
 }
 
 /* Leaves the cap as the rows' scale. */
@@ -47,11 +47,11 @@ INLINE void cap_scores(tile *t, const job *j, lanes scale[OWN_ROWS])
             t->scores[k][r] *= factor;
     }
 #if MAXIMUM_SLACK     /* the tensor cores wait for the unit that does exponentials */
-    uint largest = 0; /* square, as bits: see score_bound() */
+    lanes largest = 0.0f;
     FOR_ROWS (r)
         FOR_KEYS (k)
-            largest = max(largest, as_uint(t->scores[k][r] * t->scores[k][r]));
-    if (!in_any_lane(largest > as_uint(SMALL_FOR_TANH * SMALL_FOR_TANH))) {
+            largest = larger(largest, fabs(t->scores[k][r]));
+    if (!in_any_lane(largest > SMALL_FOR_TANH)) {
         FOR_OPTION_ROWS (r)
             FOR_KEYS (k)
                 t->scores[k][r] = small_tanh(t->scores[k][r]);
