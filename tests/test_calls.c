@@ -500,8 +500,10 @@ START_TEST(options_take_the_callers_scratch)
 {
     expect_own_scratch_to_serve(_i, with_every_pass(prefill));
     expect_own_scratch_to_serve(_i, with_every_pass(split_decode));
+
+    const test_case lines = {"lines", 130, 330, .sparse = {{{ESTIMATED(40, 50)}}}};
     if (reaches(FAST_PATHS, (far_path)_i))
-        expect_own_scratch_to_serve(_i, with_options_of(mixed_heads, &all_options));
+        expect_own_scratch_to_serve(_i, with_options_of(lines, &all_options));
 }
 END_TEST
 

@@ -288,7 +288,7 @@ static const test_case patterns[] = {
     {"mixed heads", 130, 386, .heads = 4, .kv_heads = 2,
      .sparse =
          {{{ESTIMATED(40, 50), .forced_offsets = FAR_SET(1)}, {STREAMING(5, 70)}, {FAR_DILATED_1}, {SELECTED(2)}}},
-     .reach = FAST_PATHS},
+     .reach = GPU_PATHS},
     {"a stream for each head", 130, 200, .sparse = {{{STREAMING(5, 70)}, {STREAMING(0, 9), .dense_rows = 3}}},
      .reach = FAST_PATHS},
 };
@@ -300,7 +300,7 @@ static const test_case prefixed_patterns[] = {
 static const skip_case pattern_skips[] = {
     {{"ReRoPE skips", 70, 900, .rerope = {200}, HIDDEN(192, 768)}, {192, 768}, 70},
     {{"blocks skip", 128, 896, .sparse = {{{FAR_BLOCK_SPARSE}}, .blocks = LIST(0, 5, 6, 12)}, HIDDEN(192, 768),
-      .reach = FAST_PATHS},
+      .reach = GPU_PATHS},
      {192, 768},
      128},
 };
@@ -364,7 +364,7 @@ static const test_case types[] = {
     {"dim 128", 70, 201, {CAUSAL}, .dim = 128},
     {"bf16, dim 128", 130, 300, {CAUSAL}, .dim = 128, .type = FAR_BF16, .reach = GPU_PATHS},
     {"dim 256", 130, 300, .dim = 256, .reach = GPU_PATHS},
-    {"fp8", 70, 201, {FP8}, .k.type = FAR_E4M3, .v.type = FAR_E5M2, .reach = FAST_PATHS},
+    {"fp8", 70, 201, {FP8}, .k.type = FAR_E4M3, .v.type = FAR_E5M2, .reach = GPU_PATHS},
     {"fp8 in decode", 1, 2100, {FP8}, .k.type = FAR_E4M3, .v.type = FAR_E4M3, .reach = GPU_PATHS},
     {"q8_0 and q4_0 in decode", 1, 2100, GROUPED, .k.type = FAR_Q8_0, .v.type = FAR_Q4_0, .reach = GPU_PATHS},
     {"latent decode", 1, 1100, .heads = 16, .kv_heads = 1, .dim = 576, .v_dim = 512, .v_in_k = true, .type = FAR_BF16,

@@ -304,7 +304,8 @@ PART_SUITE(option_stages)
 {
     add_by_every_route(suite, option_stages, COUNT(option_stages));
     for (int i = 0; options_are_free() && i < single_option_count; i++) {
-        const staged_case spec = {{"key scores", 130, .heads = 4, .kv_heads = 2}, 1, {{200, .scoring = &single_options[i]}}};
+        const staged_case spec = {
+            {"key scores", 130, .heads = 4, .kv_heads = 2}, 1, {{200, .scoring = &single_options[i]}}};
         add_staged_case(suite, spec, FUSED, format("key scores under %s", single_options[i].name));
     }
     const staged_case wide = {{"key scores in two words of cells", 70, .heads = 1},
