@@ -3,6 +3,7 @@
 #include "engine/ladder.h"
 #include "engine/masks.h"
 #include "engine/matrix.h"
+#include "engine/utility.h"
 #include "engine/view.h"
 
 static int step_queries(const far_task *task) { return (int)far_max(FAR_STEP_ROWS / task->params.grid.k_group, 1); }
@@ -70,6 +71,19 @@ static far_status launch_nothing(far_submission *submission, far_kernel *kernel,
     return FAR_OK;
 }
 
+/* Whoever prepares a call wants no other length of it to compile either. */
+static void build_for_other_lengths(far_submission *submission, const far_task *task)
+{
+    far_task steps = *task, prompts = *task;
+    if (task->is_invariant && !far_task_is_ragged(task)) {
+        steps.batch.planning = planning_of(&task->params);
+        far_utility_build(submission, FAR_PLAN);
+    }
+    run(submission, &steps, FAR_STEPS, launch_nothing);
+    run(submission, &prompts, FAR_PROMPTS, launch_nothing);
+    far_utility_build(submission, FAR_MERGE_PARTS);
+}
+
 static far_status attend(far_submission *submission, const far_task *task)
 {
     far_task own = *task;
@@ -78,13 +92,8 @@ static far_status attend(far_submission *submission, const far_task *task)
         return far_engine_merge(submission, &own);
     }
     FAR_TRY(far_task_is_ragged(task) ? attend_ragged(submission, &own) : attend_uniform(submission, &own));
-
-    /* Whoever prepares a call wants no other length of it to compile either. */
-    if (submission->call.prepare && !submission->is_rehearsal && far_walk_splits(task->walk) &&
-        !task->prepares_pattern) {
-        run(submission, &own, FAR_STEPS, launch_nothing);
-        run(submission, &own, FAR_PROMPTS, launch_nothing);
-    }
+    if (submission->call.prepare && !submission->is_rehearsal && far_walk_splits(task->walk) && !task->prepares_pattern)
+        build_for_other_lengths(submission, task);
     return FAR_OK;
 }
 
