@@ -113,6 +113,11 @@ static const batch_case rerope[] = {
 
     {{"left-padded", CAUSAL, .rerope = {75}, .reach = GPU_PATHS}, PROMPTS, .storage = LEFT_PADDED},
     {{"leaky", CAUSAL, .rerope = {75, .leak = 8}, .reach = GPU_PATHS}, PROMPTS, PAGES_OF(16)},
+    {{"leaky, with bounds beyond the tensors", CAUSAL, .rerope = {75, .leak = 8}, .reach = GPU_PATHS},
+     PROMPTS,
+     .storage = RIGHT_PADDED,
+     .bounded = true,
+     .slack = 3000},
     {{"prepared pairs", CAUSAL, .rerope = {75, .prepared = true}, .reach = GPU_PATHS}, PROMPTS},
     {{"packed", CAUSAL, .rerope = {75}, .reach = GPU_PATHS}, MIXED, .stray_rows = 2},
     {{"left-padded decodes", .rerope = {75}, .reach = GPU_PATHS}, DECODES, .storage = LEFT_PADDED},

@@ -471,8 +471,44 @@ START_TEST(new_batches_and_page_sizes_build_nothing)
 }
 END_TEST
 
+/* Invariant steps have a plan, and invariant prompts no parts, so neither kind builds all that the other needs. */
+START_TEST(preparing_one_invariant_length_builds_for_all)
+{
+    const test_case lengths[] = {{"a prompt", 70, 70, {.batch_invariant = true}},
+                                 {"a step", 1, 2000, {.batch_invariant = true}}};
+    for (int i = 0; i < COUNT(lengths); i++) {
+        far_context *context = context_on(rig.queue, _i, NULL);
+        const test_problem prepared = problem_create(lengths[i]);
+        attend(context, &prepared, (far_call){.prepare = true});
+        shim_reset();
+        run_and_judge(context, lengths[1 - i]);
+        ck_assert_int_eq(shim_count(SHIM_BUILD), 0);
+    }
+}
+END_TEST
+
+/* The copies of K that these calls make must not outgrow the tensors, whatever the bounds allow. */
+static void loosen_bounds(const void *row, far_path path)
+{
+    (void)row;
+    batch_case with_rerope = served_batch;
+    with_rerope.base.rerope.window = 75;
+    const batch_case specs[] = {with_rerope, sparse_served_batch()};
+    for (int i = 0; i < COUNT(specs); i++) {
+        const test_batch b = batch_create(specs[i]);
+        uint64_t bytes[2];
+        for (int looser = 0; looser <= 1; looser++) {
+            b.lists->max_queries = b.lists->max_keys = 1 << (20 + looser);
+            bytes[looser] = attend(rig.contexts[path], &b.whole, (far_call){.prepare = true}).scratch_bytes;
+        }
+        ck_assert_uint_eq(bytes[1], bytes[0]);
+    }
+}
+
 PART_SUITE(batch_calls)
 {
+    add_on_paths(suite, preparing_one_invariant_length_builds_for_all);
+    add_row_across_paths(suite, FAST_PATHS, "loose bounds take no more scratch", loosen_bounds, NULL);
     add_on_paths(suite, a_prepared_batch_only_enqueues);
     add_on_paths(suite, a_batch_takes_the_callers_scratch);
     add_on_paths(suite, lists_are_read_on_the_device);

@@ -75,18 +75,29 @@ typedef struct {
 
 enum { MAX_ROTATIONS = 3 };
 
+/* A ragged batch's bounds may exceed its tensors. The tensors' own extents then bound the rotations, and keep a path
+ * that reads whole tiles within V, which has the extent of the rotated K. */
+static int64_t most_tokens(const rerope_call *call, int slot)
+{
+    const far_grid *grid = &call->walk.params.grid;
+    const far_planning *planning = &call->walk.batch.planning;
+    const int bound = slot == FAR_SLOT_K ? grid->keys : grid->queries;
+    const int room = slot == FAR_SLOT_K ? planning->k_tokens : planning->q_tokens;
+    return far_task_is_ragged(&call->walk) ? far_clamp(room, 1, bound) : bound;
+}
+
 /* Only the keys that may be near some query are rotated for the near pairs. */
 static rotation near_keys(const rerope_call *call)
 {
     const far_grid *grid = &call->walk.params.grid;
     const far_positioning *of = &call->walk.params.of.positions;
-    rotation r = {FAR_SLOT_K,         FAR_TURNS_OTHER_KEYS,         0, grid->keys, 1,
-                  {FAR_SLOT_OTHER_K}, {{.rate = 1, .is_key = true}}};
+    const int64_t keys = most_tokens(call, FAR_SLOT_K);
+    rotation r = {FAR_SLOT_K, FAR_TURNS_OTHER_KEYS, 0, keys, 1, {FAR_SLOT_OTHER_K}, {{.rate = 1, .is_key = true}}};
     if (call->walk.walk == FAR_WALK_REROPE_BY_IDS) {
         r.near_only = grid->queries <= FEW_QUERIES;
     } else if (far_task_is_ragged(&call->walk)) {
         r.turns = FAR_TURNS_NEAR_KEYS;
-        r.end = far_min(grid->keys, grid->queries + 2 * far_min(call->rerope->window, grid->keys));
+        r.end = far_min(keys, most_tokens(call, FAR_SLOT_Q) + 2 * far_min(call->rerope->window, keys));
     } else {
         r.first = far_clamp(of->near_low, 0, grid->keys);
         r.end = far_clamp((int64_t)grid->queries + of->near_high, r.first, grid->keys);
@@ -97,23 +108,18 @@ static rotation near_keys(const rerope_call *call)
 static int plan_rotations(const rerope_call *call, rotation rotations[MAX_ROTATIONS])
 {
     const far_rerope_task *rerope = call->rerope;
-    const far_grid *grid = &call->walk.params.grid;
+    const int64_t queries = most_tokens(call, FAR_SLOT_Q), keys = most_tokens(call, FAR_SLOT_K);
     const double window = (double)rerope->window, leak = rerope->leak;
 
     /* If the tables end before the window, so do all distances, and no pair is distant. */
     far_stance distant = {.shift = fmin(window, (double)rerope->turner.limit - 1), .meets_unturned = true};
     if (leak != 0)
         distant = (far_stance){.rate = 1 / leak, .shift = window - window / leak};
-    rotations[0] = (rotation){FAR_SLOT_Q,
-                              FAR_TURNS_QUERIES,
-                              0,
-                              grid->queries,
-                              2,
-                              {FAR_SLOT_OTHER_Q_OR_V, FAR_SLOT_Q},
-                              {{.rate = 1}, distant}};
+    rotations[0] = (rotation){
+        FAR_SLOT_Q, FAR_TURNS_QUERIES, 0, queries, 2, {FAR_SLOT_OTHER_Q_OR_V, FAR_SLOT_Q}, {{.rate = 1}, distant}};
     rotations[1] = near_keys(call);
-    rotations[2] = (rotation){
-        FAR_SLOT_K, FAR_TURNS_KEYS, 0, grid->keys, 1, {FAR_SLOT_K}, {{.rate = distant.rate, .is_key = true}}};
+    rotations[2] =
+        (rotation){FAR_SLOT_K, FAR_TURNS_KEYS, 0, keys, 1, {FAR_SLOT_K}, {{.rate = distant.rate, .is_key = true}}};
     return leak != 0 ? 3 : 2;
 }
 
@@ -129,8 +135,9 @@ static far_view lay_out_ragged(rerope_call *call, const rotation *r, int64_t *ta
     const far_view *from = &call->source.params.views[r->source];
     far_planning *planning = &call->walk.batch.planning;
     const bool is_packed = r->source == FAR_SLOT_Q && far_task_is_packed(&call->walk);
-    const int64_t tokens =
-        r->source == FAR_SLOT_Q ? planning->q_tokens : far_min(r->end + (int64_t)2 * FAR_MAX_TILE_KEYS, grid->keys);
+    const int64_t tokens = r->source == FAR_SLOT_Q
+                               ? planning->q_tokens
+                               : far_min(r->end + (int64_t)2 * FAR_MAX_TILE_KEYS, most_tokens(call, FAR_SLOT_K));
     if (r->source == FAR_SLOT_K)
         planning->extents[r->turns == FAR_TURNS_KEYS ? FAR_K_EXTENT : FAR_OTHER_EXTENT] = (int)tokens;
     if (r->turns == FAR_TURNS_NEAR_KEYS)

@@ -189,7 +189,8 @@ static far_status run(far_submission *submission, const far_task *task, const fa
     far_grid *grid = &call.task.params.grid;
     if (far_task_is_ragged(task)) {
         call.task.kind = FAR_SPARSE_PROMPTS;
-        grid->queries = (int)far_min(grid->queries, grid->keys);
+        grid->keys = (int)far_min(grid->keys, far_max(task->batch.planning.k_tokens, 1));
+        grid->queries = (int)far_min(far_min(grid->queries, task->batch.planning.q_tokens), grid->keys);
         if (!task->batch.planning.prefix_unit)
             grid->keys = grid->queries;
     }
