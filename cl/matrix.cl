@@ -2,7 +2,7 @@
  * output, which cl/clear_matrix.cl has filled with what the others get. */
 
 typedef struct {
-    lanes totals[OWN_ROWS];
+    lanes m[OWN_ROWS], factor[OWN_ROWS];
 } weights;
 
 INLINE void weights_begin(weights *w) {}
@@ -16,8 +16,10 @@ INLINE void weights_fetch_totals(weights *w, const job *j, const block *b, const
         {
             const place row = own_place(j, b, r, lane);
             const bool is_wanted = row.live && has_option(j, FAR_STORES_WEIGHTS);
-            LANE(float, w->totals[r], lane) =
-                is_wanted ? *scalar_at(&j->lse, row.batch, row.head, result_token(j, row)) / j->lse_unit : 0.0f;
+            const int token = result_token(j, row);
+            LANE(float, w->m[r], lane) = is_wanted ? *scalar_at(&j->m, row.batch, row.head, token) : 0.0f;
+            LANE(float, w->factor[r], lane) =
+                is_wanted ? j->v_scale / *scalar_at(&j->l, row.batch, row.head, token) : 0.0f;
         }
 }
 
@@ -38,7 +40,8 @@ INLINE void weights_add(tile *t, weights *w, const job *j, const block *b, const
     FOR_OPTION_ROWS (r)
         FOR_KEYS (k) {
             const lanes x = t->scores[k][r] * scale[r];
-            const lanes weight = x == -INFINITY ? x : fast_exp2(x - w->totals[r]) * j->v_scale;
+            const lanes below = x > w->m[r] ? (lanes)0.0f : x - w->m[r]; /* this loop may round x otherwise */
+            const lanes weight = x == -INFINITY ? x : fast_exp2(below) * w->factor[r];
             t->scores[k][r] = has_option(j, FAR_STORES_WEIGHTS) ? weight : x * M_LN2_F;
         }
     drop_weights(t, j, b, s);

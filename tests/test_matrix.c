@@ -49,8 +49,26 @@ static const test_case weights[] = {
 static const test_case prefix = {
     "a prefix", 130, 130, {CAUSAL}, .batch = 2, .heads = 1, .prefix = {FAR_BOOL, LAST_KEYS}};
 
+/* Models often hide keys by such a bias. It swamps the logits in f32, so rows full of it are even. */
+START_TEST(weights_sum_to_one_under_a_huge_bias)
+{
+    enum { QUERIES = 70, KEYS = 150 };
+    const test_case spec = {"huge bias", QUERIES, KEYS, .heads = 1, .bias = {FAR_F32, SOME_ROWS, .hiding = -1e12F}};
+    const test_problem p = problem_create(with_matrix(spec, FAR_WEIGHTS));
+    attend(rig.contexts[_i], &p, (far_call){0});
+    array_read(&p.matrix);
+    for (int query = 0; query < QUERIES; query++) {
+        double sum = 0;
+        for (int key = 0; key < KEYS; key++)
+            sum += (double)p.matrix.values[query * KEYS + key];
+        ck_assert_double_eq_tol(sum, 1, 2e-3);
+    }
+}
+END_TEST
+
 PART_SUITE(matrix)
 {
+    add_on_paths(suite, weights_sum_to_one_under_a_huge_bias);
     for (int i = 0; i < COUNT(bands); i++) {
         add_every_kind(suite, bands[i]);
         add_every_kind(suite, with_options_of(bands[i], &all_options));

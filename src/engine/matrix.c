@@ -36,6 +36,17 @@ static far_task writer_of(const far_task *task)
     return writer;
 }
 
+static far_status keep_for_each_row(far_submission *submission, far_task *task, int slot, const far_grid *rows)
+{
+    far_view view = far_packed_view((far_format){FAR_F32, FAR_CONTIGUOUS, 1}, rows->heads, rows->queries);
+    cl_mem scratch = NULL;
+    FAR_TRY(far_submission_scratch(submission, rows->batches * view.batch_stride, &scratch, &view.offset));
+    if (far_task_is_packed(task))
+        view.batch_stride = 0;
+    far_task_bind(task, slot, scratch, view);
+    return FAR_OK;
+}
+
 far_status far_matrix_begin(far_submission *submission, far_task *task)
 {
     if (!task->matrix.scores.buffer)
@@ -47,13 +58,11 @@ far_status far_matrix_begin(far_submission *submission, far_task *task)
     if (far_task_is_packed(task))
         grid->batches = 1;
 
-    if (!task->buffers[FAR_SLOT_LSE]) {
-        far_view lse = far_packed_view((far_format){FAR_F32, FAR_CONTIGUOUS, 1}, grid->heads, grid->queries);
-        cl_mem scratch = NULL;
-        FAR_TRY(far_submission_scratch(submission, grid->batches * lse.batch_stride, &scratch, &lse.offset));
-        if (far_task_is_packed(task))
-            lse.batch_stride = 0;
-        far_task_bind(task, FAR_SLOT_LSE, scratch, lse);
+    /* The lse would not do: under a bias such as -1e9 on a whole row, it rounds l away. */
+    if (task->matrix.kind == FAR_WEIGHTS) {
+        task->params.writes_state = true;
+        FAR_TRY(keep_for_each_row(submission, task, FAR_SLOT_M, grid));
+        FAR_TRY(keep_for_each_row(submission, task, FAR_SLOT_L, grid));
     }
 
     /* The launch for the sequences without patterns comes first, and has cleared all rows. */
