@@ -324,6 +324,7 @@ START_TEST(a_refused_step_leaves_the_cache_whole)
     BAD_STEP("rotating Q", s.rope = &(far_rope){.width = 31});
     BAD_STEP("positions is set, but rope is not", s.rope = NULL, s.positions.first.value = 3);
     BAD_STEP("kv_positions is set, but kv_x is not", s.kv_positions.first.value = 3);
+    BAD_STEP("with kv_positions it has no default", s.kv_x = s.x, s.kv_positions.first.value = 3);
     REFUSED_STEP(FAR_UNSUPPORTED, "batch_invariant", s.attention.batch_invariant = true);
     BAD_STEP("rate", s.cache = NULL, s.attention.dropout.rate = 1);
     if (_i)

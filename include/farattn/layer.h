@@ -72,7 +72,7 @@ typedef struct far_layer_step {
 
     /* Optional, and not with ReRoPE or a stream, which rotate for themselves. By default the new keys follow the
      * cached ones, and the queries stand where they line up with them. `slots` and `sequences` hide where that is, and
-     * leave no default. */
+     * leave no default. Nor have the queries one if `kv_positions` is given. */
     const far_rope *rope;
     far_positions positions;    /* of x */
     far_positions kv_positions; /* of kv_x */

@@ -8,7 +8,8 @@
 
 #define X_TIMES_TRANSPOSED CLBlastLayoutRowMajor, CLBlastTransposeNo, CLBlastTransposeYes
 
-/* CLBlast's cache belongs to the process, and fails the second of two threads that build the same program. */
+/* CLBlast's cache belongs to the process, and fails the second of two threads that build the same program. Any product
+ * may build, as another context may have cleared the cache since it was prepared. */
 static pthread_mutex_t building = PTHREAD_MUTEX_INITIALIZER;
 static pthread_once_t first_build = PTHREAD_ONCE_INIT;
 
@@ -35,6 +36,14 @@ static CLBlastStatusCode multiply(far_gemm g, cl_event *done)
                                       g.weight_offset, g.inputs, 0, g.y, 0, g.outputs, &g.queue, done, g.temporary);
 }
 
+static CLBlastStatusCode multiply_in_turn(far_gemm g, cl_event *done)
+{
+    pthread_mutex_lock(&building);
+    const CLBlastStatusCode code = multiply(g, done);
+    pthread_mutex_unlock(&building);
+    return code;
+}
+
 static void clear_cache(void) { CLBlastClearCache(); }
 
 /* CLBlast's own destructor would release the programs of undestroyed layers after the driver has shut down. */
@@ -44,9 +53,7 @@ static void clear_cache_at_exit(void) { atexit(clear_cache); }
 static far_status build(far_gemm without_outputs)
 {
     without_outputs.outputs = 0;
-    pthread_mutex_lock(&building);
-    const CLBlastStatusCode code = multiply(without_outputs, NULL);
-    pthread_mutex_unlock(&building);
+    const CLBlastStatusCode code = multiply_in_turn(without_outputs, NULL);
     pthread_once(&first_build, clear_cache_at_exit);
     return code == CLBlastInvalidDimension ? FAR_OK : clblast_status(code, "build its kernels");
 }
@@ -58,10 +65,15 @@ far_status far_gemm_prepare(const far_gemm *gemm, size_t *temporary_bytes)
     FAR_TRY(build(g));
     if (is_vector(&g))
         return FAR_OK;
-    return clblast_status(CLBlastSGemmTempBufferSize(X_TIMES_TRANSPOSED, g.rows, g.outputs, g.inputs, 0, g.inputs,
-                                                     g.weight_offset, g.inputs, 0, g.outputs, &g.queue,
-                                                     temporary_bytes),
-                          "size its temporary buffer");
+    FAR_TRY(
+        clblast_status(CLBlastSGemmTempBufferSize(X_TIMES_TRANSPOSED, g.rows, g.outputs, g.inputs, 0, g.inputs,
+                                                  g.weight_offset, g.inputs, 0, g.outputs, &g.queue, temporary_bytes),
+                       "size its temporary buffer"));
+    if (*temporary_bytes / sizeof(float) > INT32_MAX)
+        return FAR_FAIL(FAR_UNSUPPORTED,
+                        "a weight has %zu outputs and %zu inputs, which CLBlast pads past 2^31 elements", g.outputs,
+                        g.inputs);
+    return FAR_OK;
 }
 
 /* CLBlast takes no wait list. */
@@ -86,7 +98,7 @@ static far_status clear_y(const far_gemm *gemm, cl_event after)
 far_status far_gemm_enqueue(const far_gemm *gemm, cl_event after, cl_event *done)
 {
     FAR_TRY(is_vector(gemm) ? clear_y(gemm, after) : hold_back(gemm->queue, after));
-    return clblast_status(multiply(*gemm, done), "enqueue a product");
+    return clblast_status(multiply_in_turn(*gemm, done), "enqueue a product");
 }
 
 void far_gemm_forget(void)

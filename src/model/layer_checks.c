@@ -212,6 +212,8 @@ far_status far_layer_check_step(const far_layer *layer, const far_layer_step *st
     FAR_REQUIRE(!step->rope || !step->attention.rerope, "rope and rerope are both set, but ReRoPE has its own rope");
     FAR_TRY(check_positions("positions", &step->positions, &step->x, step));
     FAR_TRY(check_positions("kv_positions", &step->kv_positions, &step->kv_x, step));
+    FAR_REQUIRE(!far_are_placed(&step->kv_positions) || far_are_placed(&step->positions) || !step->x.shape[FAR_TOKENS],
+                "positions is missing, but with kv_positions it has no default");
     if (step->attention.batch_invariant)
         return FAR_FAIL(FAR_UNSUPPORTED, "batch_invariant is set, but a projection's bits depend on its rows' number");
     return FAR_OK;

@@ -10,10 +10,19 @@ enum { PIECE_ROWS = 2048 };
 
 enum { ROW_ALIGNMENT = 16 };
 
+/* As the core does, this counts in the address of memory that the app lent to the buffer. */
+static bool starts_aligned(const far_tensor *rows)
+{
+    void *host = NULL;
+    if (rows->buffer)
+        clGetMemObjectInfo(rows->buffer, CL_MEM_HOST_PTR, sizeof host, (void *)&host, NULL);
+    return ((uintptr_t)host + rows->offset) % ROW_ALIGNMENT == 0;
+}
+
 bool far_suits_tensor_cores(const far_layer *layer, const far_tensor *rows)
 {
     const far_tensor view = far_with_strides(*rows);
-    bool suits = view.type == layer->type && view.offset % ROW_ALIGNMENT == 0 && view.strides[FAR_DIM] == 1;
+    bool suits = view.type == layer->type && starts_aligned(&view) && view.strides[FAR_DIM] == 1;
     for (int axis = 0; axis < FAR_DIM; axis++)
         suits &= view.shape[axis] <= 1 || far_type_bytes(view.type, view.strides[axis]) % ROW_ALIGNMENT == 0;
     return suits;
