@@ -209,8 +209,9 @@ static void run_attention(const void *folder, far_path path)
     a->k = view_of(&n, headed_array_of(&n, "K", n.kv_heads));
     a->v = view_of(&n, headed_array_of(&n, "V", n.kv_heads));
 
-    output outputs[4] = {output_like(headed_array_of(&n, "Y", n.heads))};
-    int count = 1;
+    output outputs[4];
+    int count = 0;
+    outputs[count++] = output_like(headed_array_of(&n, "Y", n.heads));
     a->out = view_of(&n, outputs[0].array);
     if (json_object_get(n.outputs, "qk_matmul_output")) {
         outputs[count] = output_like(array_of(&n, "qk_matmul_output"));
