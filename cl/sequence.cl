@@ -6,7 +6,15 @@ typedef struct {
     bool live; /* false for the rows that only pad a block */
 } place;
 
-INLINE global void *in_plan(const job *j, uint offset) { return j->plan + (ulong)offset * FAR_ARRAY_UNIT; }
+INLINE global void *in_plan(const job *j, uint offset)
+{
+#ifdef __SPIR64__ /* rusticl crashes on copying a struct through a pointer that it can trace back to bytes */
+    return (global void *)((uintptr_t)j->plan + (ulong)offset * FAR_ARRAY_UNIT);
+#else
+    return j->plan + (ulong)offset * FAR_ARRAY_UNIT;
+#endif
+}
+
 INLINE global far_plan *plan_of(const job *j) { return in_plan(j, j->grid.plan); }
 INLINE global int *plan_entries(const job *j) { return in_plan(j, j->grid.plan + 1); }
 INLINE global far_sequence *plan_sequences(const job *j) { return in_plan(j, j->grid.sequences); }
