@@ -82,6 +82,23 @@ START_TEST(every_rung_gives_the_same_result)
 }
 END_TEST
 
+/* The cpu path's first rung may hold an instruction that the others lack. */
+START_TEST(bf16_survives_a_refused_build)
+{
+    test_case spec = prefill;
+    spec.type = FAR_BF16;
+    const test_problem p = problem_create(spec);
+    const far_report usual = first_rung(&p);
+    far_context *context = uncached_context(NULL);
+    shim_inject((shim_fault){SHIM_BUILD, CL_BUILD_PROGRAM_FAILURE, .times = 1});
+    ck_assert_int_eq(attend_and_judge(context, &p).path, usual.path);
+
+    shim_reset();
+    attend_and_judge(context, &p);
+    ck_assert_int_eq(shim_count(SHIM_BUILD), 0);
+}
+END_TEST
+
 START_TEST(when_every_build_is_refused_nothing_is_written)
 {
     const test_problem p = problem_create(prefill);
@@ -215,6 +232,7 @@ PART_SUITE(fallback)
 {
     add_rows(suite, a_refusal_steps_down_and_is_remembered, COUNT(refusals));
     add_on_paths(suite, every_rung_gives_the_same_result);
+    add_test(suite, bf16_survives_a_refused_build);
     add_test(suite, when_every_build_is_refused_nothing_is_written);
     add_test(suite, when_every_launch_is_refused_nothing_is_written);
     add_test(suite, a_call_succeeds_after_one_whose_every_launch_was_refused);

@@ -10,6 +10,7 @@ static const test_case types[] = {
     {"bf16, values beyond f16", 150, 270, .type = FAR_BF16, .q.gain = 1e-12F, .k.gain = 1e12F, .v.gain = 1e20F},
     {"f16, values near its largest", 150, 270, .v.gain = 16000},
     {"f16 in, f32 out", 150, 270, {.causal = true}, .out = {FAR_F32}},
+    {"bf16 in, f32 out", 150, 271, {.causal = true}, .type = FAR_BF16, .out = {FAR_F32}, .reach = FAST_PATHS},
     {"f32 in, bf16 out", 150, 270, {.causal = true}, .type = FAR_F32, .out = {FAR_BF16}},
     {"bf16 Q over f16", 150, 270, {.causal = true}, .q = {FAR_BF16}},
     {"bf16 Q beyond f16, over f16", 150, 270, {.scale = FAR_SET(1e-9 / 8)}, .q = {FAR_BF16, .gain = 1e9F}},

@@ -15,6 +15,7 @@ static const batch_case with_unused_slots[] = {
     {{"slots on the left"}, MIXED, .storage = LEFT_PADDED},
     {{"slots on the right of decodes"}, DECODES, .storage = RIGHT_PADDED},
     {{"slots in pages"}, MIXED, PAGES_OF(16)},
+    {{"slots in pages of bf16", .type = FAR_BF16, .reach = FAST_PATHS}, MIXED, PAGES_OF(16)},
     {{"slots in large pages"}, DECODES, PAGES_OF(256)},
     {{"slots in vLLM's pages", VLLM_PAGES}, MIXED, PAGES_OF(16)},
     {{"slots in vLLM's pages of decodes", VLLM_PAGES}, DECODES, PAGES_OF(16)},

@@ -37,9 +37,15 @@ static far_shape for_wide_vectors(const far_device *device, const far_variant *v
     return shape;
 }
 
-static far_tiles complete(const far_device *device, const far_variant *variant, far_shape shape)
+/* Steps wait for memory, not for their products. */
+static bool takes_bf16_dots(const far_device *device, const far_variant *variant)
 {
-    (void)device, (void)variant;
+    return device->has_bf16_dots && variant->loop == FAR_LOOP_ATTEND && !variant->for_steps &&
+           variant->q.type == FAR_BF16 && variant->k.type == FAR_BF16 && variant->v.type == FAR_BF16;
+}
+
+static far_tiles plain_tiles(far_shape shape)
+{
     return (far_tiles){.threads = 1,
                        .blocks = 1,
                        .block_rows = shape.knobs[ROWS],
@@ -48,15 +54,26 @@ static far_tiles complete(const far_device *device, const far_variant *variant, 
                        .strip_sums = shape.knobs[STRIP_SUMS]};
 }
 
+static far_tiles complete(const far_device *device, const far_variant *variant, far_shape shape)
+{
+    far_tiles tiles = plain_tiles(shape);
+    tiles.bf16_dots = takes_bf16_dots(device, variant);
+    return tiles;
+}
+
 static const char *misfit(const far_device *device, const far_variant *variant, far_shape shape)
 {
     return fits_stack(device, variant, shape.knobs[ROWS], shape.knobs[KEYS]) ? NULL : "it overflows a thread's stack";
 }
 
+/* A compiler that rejects the bf16 instruction still gets a whole tile. */
 static int fallbacks(const far_device *device, const far_variant *variant, far_tiles tiles[FAR_MAX_FALLBACKS])
 {
-    tiles[0] = complete(device, variant, (far_shape){{[ROWS] = 16, [KEYS] = 16, [STRIP_SUMS] = 4}});
-    return 1;
+    int count = 0;
+    if (takes_bf16_dots(device, variant))
+        tiles[count++] = plain_tiles(for_wide_vectors(device, variant));
+    tiles[count++] = plain_tiles((far_shape){{[ROWS] = 16, [KEYS] = 16, [STRIP_SUMS] = 4}});
+    return count;
 }
 
 const far_path_rules far_cpu_path = {

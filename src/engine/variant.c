@@ -109,6 +109,7 @@ static void define_constants(const far_variant *variant, far_text *source)
         {"V_STAGE_PITCH", tiles->stage_pitches[1]},
         {"SPARE_PITCH", tiles->spare_pitch},
         {"STRIP_SUMS", tiles->strip_sums},
+        {"BF16_DOTS", tiles->bf16_dots},
         {"FUSE_SCALE", variant->fuses_scale},
         {"DIM", variant->k.width},
         {"V_DIM", (int)far_max(variant->v.width, 1)},

@@ -17,7 +17,7 @@ typedef struct far_tiles {
     int stages, q_in_registers;                    /* the tensor-core paths only */
     int copies_out;                                /* hopper only */
     int tall, deep, stage_pitches[2], spare_pitch; /* mma only */
-    int strip_sums;                                /* cpu only */
+    int strip_sums, bf16_dots;                     /* cpu only */
 } far_tiles;
 
 /* All ints, so that variants compare as bytes. */

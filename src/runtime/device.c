@@ -39,6 +39,16 @@ static size_t default_stack_bytes(void)
     return bytes;
 }
 
+/* A driver's compiler may take the processor for an older one, so only CPUID tells. */
+static bool host_has_bf16_dots(void)
+{
+#ifdef __x86_64__
+    return __builtin_cpu_supports("avx512bf16");
+#else
+    return false;
+#endif
+}
+
 far_status far_device_query(cl_device_id id, far_device *device)
 {
     *device = (far_device){.id = id};
@@ -78,6 +88,7 @@ far_status far_device_query(cl_device_id id, far_device *device)
     info->has_path[FAR_PATH_AUTO] = info->has_path[FAR_PATH_GENERIC] = true;
     info->has_path[FAR_PATH_CPU] = (info->type & CL_DEVICE_TYPE_CPU) != 0;
     device->stack_bytes = info->has_path[FAR_PATH_CPU] ? default_stack_bytes() : SIZE_MAX;
+    device->has_bf16_dots = info->has_path[FAR_PATH_CPU] && device->shares_host_memory && host_has_bf16_dots();
     device->sm = strstr(platform_name, "NVIDIA") ? nvidia_architecture(id) : 0;
     info->has_path[FAR_PATH_MMA] = device->sm >= 75;
     info->has_path[FAR_PATH_HOPPER] = device->sm == 90;

@@ -12,6 +12,7 @@ typedef struct far_device {
     int sm;                             /* under NVIDIA's own driver, the architecture, such as 86; else 0 */
     char architecture[24], vendor[128]; /* such as "sm_86" or "16 lanes", and "NVIDIA": see far_built_in */
     cl_bool shares_host_memory;
+    bool has_bf16_dots; /* it is the host's own processor, with AVX-512's vdpbf16ps */
     size_t stack_bytes; /* where work-groups run on the stacks of the host's threads; else SIZE_MAX */
 } far_device;
 

@@ -18,6 +18,15 @@
 #define HAS_BUILTIN(name) 0
 #endif
 
+/* The elements in one term of a product: a float, or two bf16 in a float's place. The host vouches for the processor.
+ * A compiler for SPIR, such as Intel's, takes no assembly, and defines no __AVX512F__. */
+#if BF16_DOTS && defined(__AVX512F__)
+#define TERM_ELEMENTS 2
+#else
+#define TERM_ELEMENTS 1
+#endif
+#define TERM_CHUNKS DIVIDE_UP(DIM_CHUNKS, TERM_ELEMENTS)
+
 typedef float16 lanes;
 typedef int16 lanes_int;
 
@@ -28,7 +37,7 @@ typedef struct {
     float16 q[BLOCK_ROWS][DIM_CHUNKS];
     float16 o[BLOCK_ROWS][V_DIM_CHUNKS];
 #else /* transposed: a vector is one column of 16 rows */
-    lanes q[DIM_CHUNKS * CHUNK][OWN_ROWS];
+    lanes q[TERM_CHUNKS * CHUNK][OWN_ROWS];
     lanes o[V_DIM_CHUNKS * CHUNK][OWN_ROWS];
 #endif
     int2 spots[TILE_KEYS]; /* of the segment's keys, if they are paged */
