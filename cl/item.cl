@@ -29,7 +29,13 @@ INLINE int item_count(const job *j) { return j->is_planned ? plan_of(j)->items :
 
 INLINE uint pack_count(const job *j)
 {
-    return j->grid.listed_heads ? j->grid.listed_heads : (uint)j->grid.heads / j->grid.pack;
+    return j->grid.listed_heads ? j->grid.listed_heads
+                                : (uint)j->grid.heads / j->grid.k_group * j->grid.packs_a_key_head;
+}
+
+INLINE int part_start(far_cut cut, int part)
+{
+    return cut.first_key + min(part, cut.long_parts) * cut.long_keys + max(part - cut.long_parts, 0) * cut.short_keys;
 }
 
 INLINE block block_at(const job *j, uint item, int block_index)
@@ -54,23 +60,29 @@ INLINE block block_at(const job *j, uint item, int block_index)
     const int row_tile = own.sizes.high < own.sizes.keys ? cut.ranks - 1 - rank : rank; /* the costliest go first */
     block b;
     b.batch = first_batch + sequence - part * batches;
-    b.head = listed_head(j, (unit - sequence * packs) * grid->pack);
+    const uint pack = unit - sequence * packs, listed = listed_head(j, pack);
+    b.key_head = listed / (grid->listed_heads ? grid->k_group : grid->packs_a_key_head);
+    b.head = grid->listed_heads
+                 ? listed
+                 : b.key_head * grid->k_group + (pack - b.key_head * grid->packs_a_key_head) * grid->pack;
     b.token = (row_tile * BLOCKS + block_index) * grid->block_tokens;
     b.tokens = min(grid->block_tokens, own.sizes.queries - b.token);
     b.part = cut.parts > 1 ? part : WHOLE;
-    b.key_head = (uint)b.head / j->grid.k_group;
-    b.key_begin = part == 0 ? 0 : cut.first_key + part * cut.part_keys;
-    b.key_end = part == cut.parts - 1 ? own.sizes.keys : cut.first_key + (part + 1) * cut.part_keys;
+    b.key_begin = part == 0 ? 0 : part_start(cut, part);
+    b.key_end = part == cut.parts - 1 ? own.sizes.keys : part_start(cut, part + 1);
     return b;
 }
 
 /* Rows, or vectors of rows, divided by the pack. */
 #define TOKEN_IN_BLOCK(j, row) ((row) * (j)->grid.pack_reciprocal >> 16)
 
+INLINE int last_head(const job *j, const block *b) { return (b->key_head + 1) * j->grid.k_group - 1; }
+
 INLINE place place_of(const job *j, const block *b, int row)
 {
-    const int token = TOKEN_IN_BLOCK(j, row);
-    return (place){b->batch, b->head + row - token * j->grid.pack, b->token + token, token < b->tokens};
+    const int token = TOKEN_IN_BLOCK(j, row), head = b->head + row - token * j->grid.pack;
+    return (place){b->batch, min(head, last_head(j, b)), b->token + token,
+                   token < b->tokens && head <= last_head(j, b)};
 }
 
 /* For persistent kernels, whose work-groups start on the item of their own number and draw a ticket after each item.

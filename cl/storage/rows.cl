@@ -30,17 +30,25 @@ INLINE tensor query_source(const job *j, const segment *s)
     return source_of(&j->q, &j->other_q_or_v, OTHER_Q && s->other);
 }
 
+INLINE int query_head(const job *j, uint head) { return EXCHANGED ? head / j->grid.q_group : head; }
+
 INLINE global const uchar *query_row(const job *j, const tensor *q, place p)
 {
-    return row_at(q, p.batch, (uint)p.head / j->grid.q_group, sequence_of(j, p.batch).q_first + p.token);
+    return row_at(q, p.batch, query_head(j, p.head), sequence_of(j, p.batch).q_first + p.token);
 }
+
+/* What only pads a tile reads a neighbour, and is then zeroed. Behind branches, a GPU's loads would wait for each
+ * other.
+ */
+INLINE int real_column(const tensor *t, int column) { return min(column, (t->format.width - 1) / CHUNK * CHUNK); }
 
 /* Zero for a row that only pads the block. */
 INLINE chunk load_query(const job *j, const block *b, const segment *s, int row, int column)
 {
     const tensor q = query_source(j, s);
-    const place p = place_of(j, b, row);
-    return p.live ? load_chunk(&q, query_row(j, &q, p), column) : 0.0f;
+    const bool live = place_of(j, b, row).live;
+    const chunk x = load_chunk(&q, query_row(j, &q, place_of(j, b, live ? row : 0)), real_column(&q, column));
+    return live && column < q.format.width ? x : 0.0f;
 }
 
 INLINE bool is_other(const job *j, const tensor *kv, int other) { return other && (kv == &j->k ? OTHER_K : OTHER_V); }
@@ -74,5 +82,7 @@ INLINE chunk load_key_at(const job *j, const tensor *kv, const block *b, const s
 /* Slots past the segment's count are zero: their weight is zero, but 0 x NaN would poison the sum. */
 INLINE chunk load_key(const job *j, const tensor *kv, const block *b, const segment *s, int slot, int column)
 {
-    return slot < s->count ? load_key_at(j, kv, b, s, locate_slot(j, kv, b, s, slot), column) : 0.0f;
+    const spot at = locate_slot(j, kv, b, s, min(slot, s->count - 1));
+    const chunk x = load_key_at(j, kv, b, s, at, real_column(kv, column));
+    return slot < s->count && column < kv->format.width ? x : 0.0f;
 }

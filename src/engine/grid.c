@@ -27,19 +27,20 @@ static int sharing_heads(const far_task *task)
 }
 
 /* The heads to put in one block: whichever number of those that share their keys needs the fewest items, and of equals
- * the largest, whose blocks span the fewest tokens and so have the fewest edge tiles. */
+ * the largest, whose blocks span the fewest tokens and so have the fewest edge tiles. A number that does not divide
+ * them leaves a short pack, which is slower to store, so it must save a quarter. */
 static int choose_pack(const far_task *task, const far_tiles *tiles)
 {
     const int group = sharing_heads(task);
     const int64_t typical = task->kind == FAR_STEPS ? 1 : FAR_MAX_TOKENS;
     const int64_t queries = far_task_is_ragged(task) ? typical : task->params.grid.queries;
     int best = 1;
-    int64_t fewest = INT64_MAX;
+    int64_t least = INT64_MAX;
     for (int pack = 1; pack <= group && pack <= tiles->block_rows; pack++) {
         const int item_tokens = tiles->block_rows / pack * tiles->blocks;
-        const int64_t items = group / pack * far_divide_up(queries, item_tokens);
-        if (group % pack == 0 && items <= fewest) {
-            fewest = items;
+        const int64_t cost = far_divide_up(group, pack) * far_divide_up(queries, item_tokens) * (group % pack ? 4 : 3);
+        if (cost <= least) {
+            least = cost;
             best = pack;
         }
     }
@@ -59,14 +60,16 @@ static far_cutter pack_blocks(far_task *task, const far_variant *variant, const 
     far_grid *grid = &task->params.grid;
     grid->pack = choose_pack(task, tiles);
     grid->pack_reciprocal = (int)far_divide_up(1 << 16, grid->pack);
+    grid->packs_a_key_head = (int)far_divide_up(sharing_heads(task), grid->pack);
     grid->block_tokens = tiles->block_rows / grid->pack;
 
     /* A split pack has two items or more, and the workspace a counter for each. */
     const int64_t groups = far_min(resident_groups(variant, device), 2 * FAR_MAX_ARRIVALS / MAX_SPLIT_WAVES);
     return (far_cutter){.item_tokens = grid->block_tokens * tiles->blocks,
                         .tile_keys = tiles->keys,
-                        .packs = grid->listed_heads ? grid->listed_heads : grid->heads / grid->pack,
-                        .packs_a_key_head = sharing_heads(task) / grid->pack,
+                        .packs = grid->listed_heads ? grid->listed_heads
+                                                    : grid->heads / grid->k_group * grid->packs_a_key_head,
+                        .packs_a_key_head = grid->packs_a_key_head,
                         .key_bytes = far_row_bytes(variant->k.type, variant->k.width) +
                                      far_row_bytes(variant->v.type, variant->v.width),
                         .groups = may_split(task, variant) ? (int)groups : 0,

@@ -34,6 +34,8 @@ INLINE void prefetch_row(const tensor *kv, global const uchar *row, bool is_urge
 /* The row's chunks are `stride` apart in `o`. */
 INLINE void store_row(const softmax *sm, const job *j, const block *b, int row, const chunk *o, int stride)
 {
+    if (!place_of(j, b, row).live)
+        return;
     const float m = ((const float *)sm->m)[row], l = ((const float *)sm->l)[row];
     const row_end end = block_row_close(j, b, place_of(j, b, row), m, l);
     FOR_ROLLED (c, V_DIM_CHUNKS)

@@ -133,7 +133,7 @@ INLINE void load_queries(local ring *r, const job *j)
             mbarrier_wait(&r->q_handovers[consumer].free, ++taken % 2);
             copy_tile(local_address(r->q[consumer]), K_PANELS, Q_PANEL_BYTES, j->grid.pack * j->grid.block_tokens,
                       tensor_map(j, Q_MAP + (OTHER_Q && l.other)),
-                      (int3)((uint)b.head / j->grid.q_group, sequence_of(j, b.batch).q_first + b.token, b.batch),
+                      (int3)(query_head(j, b.head), sequence_of(j, b.batch).q_first + b.token, b.batch),
                       &r->q_handovers[consumer].full);
         }
         sync_warp();

@@ -39,8 +39,9 @@ INLINE void tile_store(tile *t, softmax *sm, local ring *memory, uint consumer, 
     share_sums(t, sm->l);
     row_end ends[OWN_ROWS];
 
-    /* In a packed batch, what follows a sequence's last rows is another's. */
-    if (is_plain_result(j) && b->part == WHOLE && !(PLANNED && COPIES_OUT && b->tokens < j->grid.block_tokens)) {
+    /* The rows that pad a block may be those of another sequence, or of another group of heads. */
+    const bool overruns = (PLANNED && b->tokens < j->grid.block_tokens) || b->head + j->grid.pack - 1 > last_head(j, b);
+    if (is_plain_result(j) && b->part == WHOLE && !(COPIES_OUT && overruns)) {
         FOR_ROWS (r)
             ends[r] = block_row_close(j, b, place_of(j, b, own_row(r)), sm->m[r], sm->l[r]);
 #if COPIES_OUT
