@@ -44,6 +44,8 @@ static void add_lengths(Suite *suite)
     }
     add_step(suite, (test_case){"split", .options = {.causal = true}, .kv_heads = 1, .repeats = 3}, 1, 32, 3001);
     add_step(suite, (test_case){"split", .options = {.causal = true}, .kv_heads = 1, .repeats = 3}, 17, 1, 3001);
+    add_step(suite, (test_case){"a short last pack", .options = {.causal = true}, .kv_heads = 2}, 1, 71, 200);
+    add_step(suite, (test_case){"a short last pack, split", .options = {.causal = true}, .kv_heads = 1}, 1, 71, 3001);
     add_step(suite, (test_case){"a large batch", .batch = 150}, 1, 4, 70);
 }
 
