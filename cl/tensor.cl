@@ -145,15 +145,19 @@ INLINE byte_chunk load_codes(global const uchar *at)
 #endif
 }
 
-INLINE chunk load_chunk(const tensor *t, global const uchar *row, int column)
+/* For a column below the width. */
+INLINE chunk load_real_chunk(const tensor *t, global const uchar *row, int column)
 {
     const int type = t->format.type;
-    if (column >= t->format.width)
-        return 0.0f;
     if (!far_is_blocked(type))
         return widen(load_bits(t, row, column, far_row_bytes(type, 1)), type);
     global const uchar *block = row + block_offset(type, column);
     return dequantise(*(global const ushort *)block, load_codes(block + code_offset(type, column)), type, column);
+}
+
+INLINE chunk load_chunk(const tensor *t, global const uchar *row, int column)
+{
+    return column < t->format.width ? load_real_chunk(t, row, column) : 0.0f;
 }
 
 /* For float types. The others are written by cl/cache/write.cl. */

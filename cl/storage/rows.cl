@@ -47,7 +47,7 @@ INLINE chunk load_query(const job *j, const block *b, const segment *s, int row,
 {
     const tensor q = query_source(j, s);
     const bool live = place_of(j, b, row).live;
-    const chunk x = load_chunk(&q, query_row(j, &q, place_of(j, b, live ? row : 0)), real_column(&q, column));
+    const chunk x = load_real_chunk(&q, query_row(j, &q, place_of(j, b, live ? row : 0)), real_column(&q, column));
     return live && column < q.format.width ? x : 0.0f;
 }
 
