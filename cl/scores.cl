@@ -46,7 +46,7 @@ INLINE void cap_scores(tile *t, const job *j, lanes scale[OWN_ROWS])
         FOR_KEYS (k)
             t->scores[k][r] *= factor;
     }
-#if MAXIMUM_SLACK     /* the tensor cores wait for the unit that does exponentials */
+#if MAXIMUM_SLACK /* the tensor cores wait for the unit that does exponentials */
     lanes largest = 0.0f;
     FOR_ROWS (r)
         FOR_KEYS (k)

@@ -50,7 +50,8 @@ INLINE uint finished_pair(sums s, const projection *p, int pair, int r)
 {
     const float clip = p->clip;
 #if SM == 75 /* which has no such instructions */
-    const float2 x = (float2)(s[2 * pair][r], s[2 * pair + 1][r]), clipped = fabs(x) > clip ? copysign((float2)clip, x) : x;
+    const float2 x = (float2)(s[2 * pair][r], s[2 * pair + 1][r]),
+                 clipped = fabs(x) > clip ? copysign((float2)clip, x) : x;
     return pack_pair(clipped.x, clipped.y, TYPE);
 #else
     uint both = pack_pair(s[2 * pair][r], s[2 * pair + 1][r], TYPE);
