@@ -70,6 +70,17 @@ INLINE void add_diagonals(tile *t, weights *w, const segment *s) {}
 INLINE void store_diagonals(const weights *w, const job *j, const block *b) {}
 #endif
 
+/* A query's M, in two terms to subtract in turn. Beside the m of a row that a huge bias hides, log2(l) would be lost.
+ */
+INLINE float2 total_of(const weights *w, const job *j, const block *b, const segment *s, int k)
+{
+    if (!has_option(j, FAR_BIAS))
+        return (float2)(w->totals[k], 0.0f);
+    const int query = clamp(own_key_index(j, b, s, k), 0, sizes_of(j, b).keys - 1);
+    const float m = *scalar_at(&j->m, b->batch, b->head, query), l = *scalar_at(&j->l, b->batch, b->head, query);
+    return l == 0.0f ? 0.0f : (float2)(m, log2(l));
+}
+
 INLINE void weights_add(tile *t, weights *w, const job *j, const block *b, const segment *s, const mask *m)
 {
     lanes scale[OWN_ROWS];
@@ -78,11 +89,13 @@ INLINE void weights_add(tile *t, weights *w, const job *j, const block *b, const
     lanes sum[OWN_ROWS];
     FOR_ROWS (r)
         sum[r] = 0.0f;
-    FOR_KEYS (k)
+    FOR_KEYS (k) {
+        const float2 total = total_of(w, j, b, s, k);
         FOR_ROWS (r) {
-            t->scores[k][r] = fast_exp2(t->scores[k][r] * scale[r] - w->totals[k]);
+            t->scores[k][r] = fast_exp2(t->scores[k][r] * scale[r] - total.x - total.y);
             sum[r] += t->scores[k][r];
         }
+    }
     FOR_ROWS (r)
         w->sums[r] += sum[r];
     add_diagonals(t, w, s);

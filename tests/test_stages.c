@@ -298,7 +298,31 @@ PART_SUITE(score_dims) { add_score_variants(suite, score_dims, COUNT(score_dims)
 PART_SUITE(score_layouts) { add_score_variants(suite, score_layouts, COUNT(score_layouts)); }
 PART_SUITE(sparse_stages) { add_by_every_route(suite, sparse_stages, COUNT(sparse_stages)); }
 PART_SUITE(rerope_stages) { add_by_every_route(suite, rerope_stages, COUNT(rerope_stages)); }
-PART_SUITE(biased_stages) { add_by_every_route(suite, biased_stages, COUNT(biased_stages)); }
+
+/* Such a bias swamps the logits in f32, but each query still hands out a weight of 1. */
+START_TEST(scores_add_up_under_a_huge_bias)
+{
+    enum { QUERIES = 70, KEYS = 150 };
+    const staged_case spec = {
+        {"huge bias", QUERIES, .heads = 1}, 1, {{KEYS, .bias = {FAR_F32, SOME_ROWS, .hiding = -1e12F}}}};
+    const run r = create_run(&spec, (far_path)_i);
+    test_state s = begin(&r);
+    append((far_path)_i, &s.state, &r.stages[0], false);
+    const test_array scores = scores_create(&r.stages[0], PADDED);
+    expect_ok(far_stages_scores(rig.contexts[_i], &s.state, &r.stages[0].call, &scores.tensor, NULL));
+    array_read(&scores);
+    double sum = 0;
+    for (int key = 0; key < KEYS; key++)
+        sum += (double)scores.values[key];
+    ck_assert_double_eq_tol(sum / QUERIES, 1, 2e-3);
+}
+END_TEST
+
+PART_SUITE(biased_stages)
+{
+    add_by_every_route(suite, biased_stages, COUNT(biased_stages));
+    add_on_paths(suite, scores_add_up_under_a_huge_bias);
+}
 
 PART_SUITE(option_stages)
 {
