@@ -155,12 +155,9 @@ typedef struct far_array {
 /* How a sequence is cut into work items. An item is a few blocks of rows, and one part of the keys. A unit is a pack of
  * heads and a part. */
 typedef struct far_cut {
-    int ranks;                 /* items that cover one unit */
-    int section, last_section; /* units whose items are issued together, rank by rank */
-
-    /* Parts follow each other from `first_key`, but the first starts at 0. The long ones come first. */
-    int parts, long_parts;
-    int first_key, long_keys, short_keys;
+    int ranks;                       /* items that cover one unit */
+    int section, last_section;       /* units whose items are issued together, rank by rank */
+    int parts, first_key, part_keys; /* part p starts at key first_key + p * part_keys, but the first at 0 */
 } far_cut;
 
 /* A block's row r is token r / pack of head r % pack, so that heads which share their keys also share the tiles loaded
@@ -209,7 +206,6 @@ typedef struct far_sequence {
     int first_entry, first_state; /* in the plan's entries, and in tokens of the grid's parts */
     far_cut cut;
     int offset; /* added to that of far_scoring */
-    int unused;
 } far_sequence;
 
 /* What the device works out for a launch whose sequences differ. The entries follow it: one for each rank of each part
@@ -462,6 +458,8 @@ typedef struct far_params {
     float scale;    /* times log2(e): exponents are base 2 */
     float lse_unit; /* ln 2 for a natural lse, 1 for base 2 */
     short reads_state, writes_state;
+    int evicts_keys_first; /* from the cache, in the mma path's steps */
+    int unused;
 } far_params;
 
 #endif

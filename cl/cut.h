@@ -71,8 +71,8 @@ static inline far_cut far_cut_of(far_cutter by, far_sizes of, far_long work, int
     /* Most parts of a narrow window's items would be empty. */
     if (parts > 1 && span > by.tile_keys && 2 * far_item_keys(by, of) >= span) {
         cut.first_key = first;
-        cut.long_keys = ((span - 1) / parts / by.tile_keys + 1) * by.tile_keys;
-        cut.parts = cut.long_parts = (span - 1) / cut.long_keys + 1;
+        cut.part_keys = ((span - 1) / parts / by.tile_keys + 1) * by.tile_keys;
+        cut.parts = (span - 1) / cut.part_keys + 1;
     }
     const int units = batches * by.packs * cut.parts;
     cut.section = far_section(by, of, units, FAR_SECTION_BYTES);

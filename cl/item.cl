@@ -33,11 +33,6 @@ INLINE uint pack_count(const job *j)
                                 : (uint)j->grid.heads / j->grid.k_group * j->grid.packs_a_key_head;
 }
 
-INLINE int part_start(far_cut cut, int part)
-{
-    return cut.first_key + min(part, cut.long_parts) * cut.long_keys + max(part - cut.long_parts, 0) * cut.short_keys;
-}
-
 INLINE block block_at(const job *j, uint item, int block_index)
 {
     const far_grid *grid = &j->grid;
@@ -68,8 +63,8 @@ INLINE block block_at(const job *j, uint item, int block_index)
     b.token = (row_tile * BLOCKS + block_index) * grid->block_tokens;
     b.tokens = min(grid->block_tokens, own.sizes.queries - b.token);
     b.part = cut.parts > 1 ? part : WHOLE;
-    b.key_begin = part == 0 ? 0 : part_start(cut, part);
-    b.key_end = part == cut.parts - 1 ? own.sizes.keys : part_start(cut, part + 1);
+    b.key_begin = part == 0 ? 0 : cut.first_key + part * cut.part_keys;
+    b.key_end = part == cut.parts - 1 ? own.sizes.keys : cut.first_key + (part + 1) * cut.part_keys;
     return b;
 }
 

@@ -12,6 +12,7 @@ typedef struct {
     far_band band;
     far_paging paging;
     float scale, v_scale, lse_unit;
+    bool evicts_keys_first;
     bool is_planned, is_paged;
     bool reads_state, writes_state; /* m and l */
     bool writes_o;                  /* in place of the output */
@@ -51,6 +52,7 @@ typedef struct {
                 params.scale, \
                 params.v_scale, \
                 params.lse_unit, \
+                params.evicts_keys_first, \
                 params.grid.sequences != 0, \
                 params.paging.page_size != 0, \
                 params.reads_state, \

@@ -31,7 +31,9 @@ static void run_conversation(const void *row, far_path path)
     conversation_case c = *(const conversation_case *)row;
     c.inputs.queries = c.inputs.keys;
     conversation self = conversation_describe(c.inputs, c.kind, c.options);
-    conversation_open(&self, rig.contexts[path_takes_cache(path, &self.options) ? path : FAR_PATH_AUTO]);
+    const bool takes_scores = !self.options.snap.keep || path_takes_scores(path, &self.problem.call);
+    conversation_open(&self,
+                      rig.contexts[path_takes_cache(path, &self.options) && takes_scores ? path : FAR_PATH_AUTO]);
     for (int cut = 0; position_of(&self) < c.inputs.keys; cut = cut + 1 < MAX_CUTS && c.cuts[cut + 1] ? cut + 1 : 0)
         feed(&self, smaller(c.cuts[cut], c.inputs.keys - position_of(&self)), (far_call){0});
     judge_conversation(&self, c.cuts[0]);

@@ -1,4 +1,4 @@
-/* Reads memory as fast as the device allows, and does next to nothing with it. */
+/* Moves memory as fast as the device allows, and does next to nothing with it. */
 
 /* Each work-group takes one stretch of the lines, and reads it as STREAMS parts side by side: a CPU core has more loads
  * in flight that way than its prefetcher keeps for a single stream. */
@@ -24,4 +24,11 @@ kernel void streaming_read(global const uint16 *k, ulong k_lines, global const u
     const uint16 folded = fold_stretch(k, k_lines) ^ fold_stretch(v, v_lines);
     if (all(folded == 0x9e3779b9u) && never)
         *never = folded;
+}
+
+/* Empties the caches as the peers' timer does, by plain stores. */
+kernel void overwrite(global uint4 *words, ulong count)
+{
+    if (get_global_id(0) < count)
+        words[get_global_id(0)] = 0;
 }

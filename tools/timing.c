@@ -1,5 +1,7 @@
 #include "timing.h"
 
+#include "kernels.h"
+
 #include <math.h>
 #include <time.h>
 
@@ -35,13 +37,20 @@ static outcome enqueue_recorded(const series *self)
     return result;
 }
 
+static outcome empty_caches(const series *self)
+{
+    const cl_ulong count = careful_timing_bytes(self->on) / sizeof(cl_uint4);
+    const argument arguments[] = {{sizeof(cl_mem), &self->flush}, {sizeof count, &count}, {0}};
+    return launch_kernel(self->on, &(kernel_call){"overwrite", (size_t)count, 256, {arguments}});
+}
+
 /* Nothing waits until all runs are enqueued, so the device never idles inside one for want of the host. */
 static outcome run_back_to_back(const series *self, int runs)
 {
     for (int run = 0; run < runs; run++) {
         TRY(job_rewind(self->work));
         if (self->flush)
-            TRY(runner_overwrite(self->on, self->flush, careful_timing_bytes(self->on)));
+            TRY(empty_caches(self));
         TRY(enqueue_recorded(self));
     }
     return from_library(far_finish(self->on->context));

@@ -8,6 +8,7 @@
 #include "runtime/workspace.h"
 
 #include <farattn/attention.h>
+#include <string.h>
 
 /* A bound on the items may be far too high, and even work-groups that find none take time. */
 enum { MAX_PLANNED_WAVES = 64 };
@@ -105,6 +106,15 @@ static far_status take_scratch(far_submission *submission, far_task *task, const
                          : FAR_OK;
 }
 
+/* A step reads each key once, so evicting those first keeps the cache from writing back, and losing, all else that it
+ * holds. That saves an H200 a seventh at any length. An H100 then streams 3% slower, which outweighs it on long reads.
+ */
+static bool evicts_keys_first(const far_grid *grid, far_cutter cutter, const far_device *device)
+{
+    const double bytes = (double)grid->batches * grid->heads / grid->k_group * grid->keys * cutter.key_bytes;
+    return bytes < 4e8 || !strstr(device->info.name, "H100");
+}
+
 static int64_t count_groups(const far_task *task, const far_variant *variant, const far_device *device)
 {
     const int64_t items = task->params.grid.items, resident = resident_groups(variant, device);
@@ -121,6 +131,7 @@ far_status far_grid_run(far_submission *submission, far_kernel *kernel, const fa
     const far_cutter cutter = pack_blocks(&own, variant, &context->device);
     const far_plan_bounds bounds = far_task_is_ragged(task) ? far_plan_bound(&own, cutter) : cut_uniform(&own, cutter);
     own.params.grid.items = (int)far_min(bounds.entries * cutter.packs, INT32_MAX);
+    own.params.evicts_keys_first = variant->for_steps && evicts_keys_first(&own.params.grid, cutter, &context->device);
     FAR_TRY(take_scratch(submission, &own, variant, cutter, bounds));
     if (!own.buffers[FAR_SLOT_WORKSPACE])
         FAR_TRY(far_workspace_get(context, &own.buffers[FAR_SLOT_WORKSPACE]));

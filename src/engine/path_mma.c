@@ -152,11 +152,12 @@ static shape fastest(const far_variant *variant, int dim)
     if (dim > MAX_WARP_DIM)
         return variant->for_steps ? (shape){1, 1, 32, 3, 2, 1} : (shape){2, 1, 32, 3, 1, 1};
 
-    /* Quantised steps are bound by their instructions, of which larger tiles need fewer. */
+    /* Quantised steps are bound by their instructions, of which larger tiles need fewer. A third stage only lengthens
+     * the queues at the memory, which then serves the multiprocessors less evenly. */
     const bool is_quantised =
         far_type_is_quantised((far_type)variant->k.type) && far_type_is_quantised((far_type)variant->v.type);
     if (variant->for_steps)
-        return (shape){1, dim > 128 ? 2 : 4, is_quantised ? 32 : 16, is_quantised ? 2 : 3, 2, 1};
+        return (shape){1, dim > 128 ? 2 : 4, is_quantised ? 32 : 16, 2, 2, 1};
     if (far_walk_is_sparse(variant->walk) || variant->loop == FAR_LOOP_LINE_SUMS)
         return (shape){4, 1, dim > 128 ? 32 : 64, 2, 2, 1};
     return dim > 128 ? (shape){8, 1, 32, 3, 1, 1} : (shape){4, 1, 64, 2, 2, 2};

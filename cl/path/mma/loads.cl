@@ -88,7 +88,7 @@ INLINE void start_row(const job *j, const operand *o, const block *b, const segm
         const bool is_real = bytes == padded || piece * unit < bytes;
         if (piece * unit < padded)
             start_copy(local_address(o->stage) + row * o->stage_pitch + piece * unit,
-                       from + (is_real ? piece * stride : 0), unit, read && is_real);
+                       from + (is_real ? piece * stride : 0), unit, read && is_real, FOR_STEPS && j->evicts_keys_first);
     }
 }
 
@@ -133,7 +133,7 @@ INLINE void start_run(const job *j, const operand *o, const block *b, const segm
     FOR_UNROLLED (pass, DIVIDE_UP(bytes, TEAM_THREADS * FAR_PIECE_BYTES)) {
         const int done = pass * TEAM_THREADS * FAR_PIECE_BYTES;
         if (done + (int)team_thread() * FAR_PIECE_BYTES < bytes)
-            start_copy(to + done, from + done, FAR_PIECE_BYTES, true);
+            start_copy(to + done, from + done, FAR_PIECE_BYTES, true, FOR_STEPS && j->evicts_keys_first);
     }
 }
 

@@ -35,7 +35,7 @@ INLINE void load_transposed_matrices(uint to[4], uint row)
 
 #if SM == 75
 /* Without cp.async, a copy goes through registers, and is complete at the next barrier. */
-INLINE void start_copy(uint to, global const uchar *from, int size, bool read)
+INLINE void start_copy(uint to, global const uchar *from, int size, bool read, bool evicts_first)
 {
     if (size == 16)
         *(local uint4 *)local_pointer(to) = read ? *(global const uint4 *)from : 0;
@@ -48,32 +48,29 @@ INLINE void start_copy(uint to, global const uchar *from, int size, bool read)
 INLINE void end_stage(void) {}
 #define WAIT_FOR_STAGES(pending) ((void)0)
 #else
-/* A step reads each key once. Evicting those first keeps the cache from writing back, and losing, all that it held. */
-INLINE ulong cache_policy(void)
+INLINE ulong cache_policy(bool evicts_first)
 {
-    ulong policy;
-    if (FOR_STEPS)
-        __asm__("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
-    else
-        __asm__("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(policy));
-    return policy;
+    ulong first, normal;
+    __asm__("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(first));
+    __asm__("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(normal));
+    return evicts_first ? first : normal;
 }
 
-#define COPY(cache, size, to, from, read) \
+#define COPY(cache, size, to, from, read, policy) \
     PTX("cp.async." cache ".shared.global.L2::cache_hint.L2::128B [%0], [%1], " #size ", %2, %3;" \
         : \
-        : "r"(to), "l"((ulong)(from)), "r"((read) ? size : 0), "l"(cache_policy()) \
+        : "r"(to), "l"((ulong)(from)), "r"((read) ? size : 0), "l"(policy) \
         : "memory")
 
 /* Starts to copy 4, 8 or 16 bytes into local memory, or unless `read`, zeros. Only 16 can bypass the L1 cache. */
-INLINE void start_copy(uint to, global const uchar *from, int size, bool read)
+INLINE void start_copy(uint to, global const uchar *from, int size, bool read, bool evicts_first)
 {
     if (size == 16)
-        COPY("cg", 16, to, from, read);
+        COPY("cg", 16, to, from, read, cache_policy(evicts_first));
     else if (size == 8)
-        COPY("ca", 8, to, from, read);
+        COPY("ca", 8, to, from, read, cache_policy(evicts_first));
     else
-        COPY("ca", 4, to, from, read);
+        COPY("ca", 4, to, from, read, cache_policy(evicts_first));
 }
 
 INLINE void end_stage(void) { PTX("cp.async.commit_group;" : : : "memory"); }
