@@ -121,7 +121,8 @@ far_status far_ladder_run(far_submission *submission, far_loop loop, const far_t
 
     far_status status = FAR_UNSUPPORTED;
     for (int path = FAR_PATH_COUNT - 1; path > FAR_PATH_AUTO && status == FAR_UNSUPPORTED; path--)
-        if (context->device.info.has_path[path] && !(far_paths[path]->defers && far_paths[path]->defers(task)))
+        if (context->device.info.has_path[path] &&
+            !(far_paths[path]->defers && far_paths[path]->defers(task, &context->device)))
             status = run_path(submission, (far_path)path, loop, task, launch, used);
     return status;
 }

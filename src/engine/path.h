@@ -34,7 +34,7 @@ typedef struct far_path_rules {
     const char *(*objection)(const far_task *task, const far_device *device);
 
     /* Optional: whether the next path is faster for a task, so that this one takes it only if forced. */
-    bool (*defers)(const far_task *task);
+    bool (*defers)(const far_task *task, const far_device *device);
 
     /* Settles what the path decides for itself, and erases distinctions that it does not make, which saves builds. */
     void (*adjust)(far_variant *variant, const far_task *task, const far_device *device);

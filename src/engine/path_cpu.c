@@ -1,6 +1,8 @@
 #include "engine/path.h"
 #include "runtime/numbers.h"
 
+#include <string.h>
+
 /* Vector loads on a CPU need no alignment. */
 static void adjust(far_variant *variant, const far_task *task, const far_device *device)
 {
@@ -76,7 +78,15 @@ static int fallbacks(const far_device *device, const far_variant *variant, far_t
     return count;
 }
 
+/* Mesa's compiler takes minutes over these kernels. */
+static bool defers(const far_task *task, const far_device *device)
+{
+    (void)task;
+    return strstr(device->info.platform, "rusticl");
+}
+
 const far_path_rules far_cpu_path = {
+    .defers = defers,
     .adjust = adjust,
     .knobs = {FAR_KNOB("rows", 16, 32, 64, 128), FAR_KNOB("keys", 32, 64, 128), FAR_KNOB("strip_sums", 4, 8, 16)},
     .built_ins = (const far_built_in[]){{"16 lanes", for_wide_vectors}, {"default", for_narrow_vectors}, {0}},

@@ -32,7 +32,11 @@ static const char *objection(const far_task *task, const far_device *device)
 }
 
 /* A step leaves most of a warpgroup's 64 rows idle, and cannot wait for the maps to be written. */
-static bool defers(const far_task *task) { return far_task_suits_step_kernel(task); }
+static bool defers(const far_task *task, const far_device *device)
+{
+    (void)device;
+    return far_task_suits_step_kernel(task);
+}
 
 static void adjust(far_variant *variant, const far_task *task, const far_device *device)
 {
