@@ -12,11 +12,11 @@
 /* out_i = sum over the keys j that query i sees of softmax_j(scale q_i.k_j) v_j, summed in f32. A query that sees no
  * key gives out = 0 and lse = -inf. Every tensor may have its own type, and k and v may be quantised. v may be a
  * view of k, as in latent attention. An output overlaps no other tensor. */
-typedef struct far_attention {
-    far_tensor q;   /* [batch, heads, queries, dim] */
-    far_tensor k;   /* [batch, kv_heads, keys, dim]; query head h reads KV head h / (heads / kv_heads) */
-    far_tensor v;   /* [batch, kv_heads, keys, v_dim] */
-    far_tensor out; /* [batch, heads, queries, v_dim] */
+typedef struct far_attention { /* NOLINT(clang-analyzer-optin.performance.Padding): grouped by meaning */
+    far_tensor q;              /* [batch, heads, queries, dim] */
+    far_tensor k;              /* [batch, kv_heads, keys, dim]; query head h reads KV head h / (heads / kv_heads) */
+    far_tensor v;              /* [batch, kv_heads, keys, v_dim] */
+    far_tensor out;            /* [batch, heads, queries, v_dim] */
     far_tensor lse; /* optional, f32 [batch, heads, queries, 1]: the natural log of each softmax's denominator */
 
     far_optional_real scale; /* default 1 / sqrt(dim) */

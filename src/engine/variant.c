@@ -59,7 +59,8 @@ far_variant far_variant_of(far_loop loop, far_path path, const far_task *task, c
         if (!variant.o.type)
             variant.o = (far_format){FAR_F32, FAR_ALIGNED, variant.v.width};
     } else {
-        variant.out = (far_format){loop == FAR_LOOP_MATRIX ? variant.out.type : 0}; /* scores are stored one by one */
+        variant.out =
+            (far_format){(short)(loop == FAR_LOOP_MATRIX ? variant.out.type : 0)}; /* scores are stored one by one */
     }
     far_paths[path]->adjust(&variant, task, device);
     return variant;

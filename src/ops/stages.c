@@ -48,8 +48,8 @@ static far_status add_state(far_request *request, const far_state *state, const 
         FAR_TRY(far_request_add_rows(request, tensors[i], widths[i],
                                      (far_expected){role->slots[i], role->names[i], access, .type = FAR_F32}));
     if (role == &own) {
-        request->task.params.reads_state = (access & FAR_READ) != 0;
-        request->task.params.writes_state = (access & FAR_WRITE) != 0;
+        request->task.params.reads_state = (bool)(access & FAR_READ);
+        request->task.params.writes_state = (bool)(access & FAR_WRITE);
     }
     return FAR_OK;
 }
