@@ -6,10 +6,6 @@ INLINE local uint4 *parked_queries(const tile *t, int step, int sixteen)
     return t->path.queries + (step * TALL + sixteen) * THREADS + thread_id();
 }
 
-/* A step starts its copies first, as it is short. A prompt cannot spare the registers that this would hold in its loop.
- */
-#define TAKES_Q_IN_LOOP (FOR_STEPS || OTHER_Q)
-
 /* Rows that only pad the block repeat its first. */
 INLINE void take_queries(tile *t, const job *j, const block *b, const segment *s)
 {

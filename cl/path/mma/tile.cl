@@ -14,8 +14,6 @@
 INLINE void tile_begin(tile *t, const job *j, const block *b)
 {
     t->path.q_source = -1;
-    if (!TAKES_Q_IN_LOOP)
-        take_queries(t, j, b, &(segment){0});
     FOR_UNROLLED (c, OWN_COLUMNS)
         FOR_ROWS (r)
             t->o[c][r] = 0.0f;
