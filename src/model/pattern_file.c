@@ -68,29 +68,6 @@ static void locate_repeated_head(const char *text, int length)
     json_decref(closed);
 }
 
-static far_status parse(const char *text, size_t size, json_t **layers)
-{
-    json_error_t error;
-    *layers = json_loadb(text, size, JSON_REJECT_DUPLICATES, &error);
-    if (*layers)
-        return check_layers(*layers);
-    far_set_message("line %d, column %d: not valid UTF-8 JSON: %s", error.line, error.column, error.text);
-    if (json_error_code(&error) == json_error_duplicate_key)
-        locate_repeated_head(text, error.position);
-    return FAR_INVALID;
-}
-
-static far_status read_layers(const char *path, json_t **layers)
-{
-    char *text = NULL;
-    size_t size = 0;
-    far_status status = far_read_file(path, MAX_FILE_BYTES, &text, &size);
-    if (status == FAR_OK)
-        status = parse(text, size, layers);
-    free(text);
-    return status;
-}
-
 /* Takes over `layers`. */
 static far_status make_file(const char *name, json_t *layers, far_pattern_file **file)
 {
@@ -116,7 +93,9 @@ far_status far_pattern_file_load(const char *path, far_pattern_file **file)
 {
     FAR_REQUIRE(path && file, "path and file must not be NULL");
     json_t *layers = NULL;
-    const far_status status = read_layers(path, &layers);
+    far_status status = far_read_json(path, MAX_FILE_BYTES, locate_repeated_head, &layers);
+    if (status == FAR_OK)
+        status = check_layers(layers);
     if (status == FAR_OK)
         return make_file(path, layers, file);
     json_decref(layers);

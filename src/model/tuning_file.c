@@ -111,25 +111,14 @@ static far_status apply(far_context *context, json_t *root)
     return status;
 }
 
-static far_status parse_and_apply(far_context *context, const char *text, size_t size)
-{
-    json_error_t error;
-    json_t *root = json_loadb(text, size, JSON_REJECT_DUPLICATES, &error);
-    FAR_REQUIRE(root, "line %d, column %d: not valid UTF-8 JSON: %s", error.line, error.column, error.text);
-    const far_status status = apply(context, root);
-    json_decref(root);
-    return status;
-}
-
 far_status far_tuning_load(far_context *context, const char *path)
 {
     FAR_REQUIRE(context && path, "context and path must not be NULL");
-    char *text = NULL;
-    size_t size = 0;
-    far_status status = far_read_file(path, MAX_FILE_BYTES, &text, &size);
+    json_t *root = NULL;
+    far_status status = far_read_json(path, MAX_FILE_BYTES, NULL, &root);
     if (status == FAR_OK)
-        status = parse_and_apply(context, text, size);
-    free(text);
+        status = apply(context, root);
+    json_decref(root);
     return far_in_file(path, status);
 }
 

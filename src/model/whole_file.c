@@ -23,28 +23,45 @@ far_status far_in_file(const char *name, far_status status)
     return status == FAR_OK ? FAR_OK : FAR_FAIL(status, "%s: %s", name, far_error_message());
 }
 
-static void drop_byte_order_mark(char *text, size_t *size)
+static far_status read_file(const char *path, size_t limit, char *bytes, size_t *size)
 {
-    static const char mark[] = {'\xEF', '\xBB', '\xBF'};
-    if (*size >= sizeof mark && memcmp(text, mark, sizeof mark) == 0) {
-        *size -= sizeof mark;
-        memmove(text, text + sizeof mark, *size);
-    }
-}
-
-far_status far_read_file(const char *path, size_t limit, char **bytes, size_t *size)
-{
-    *bytes = malloc(limit); /* only the pages that are filled cost memory */
-    if (!*bytes)
-        return FAR_NO_HOST_MEMORY();
     FILE *stream = fopen(path, "rb");
     if (!stream)
         return cannot("read");
-    *size = fread(*bytes, 1, limit, stream);
+    *size = fread(bytes, 1, limit, stream);
     const far_status status = ferror(stream) ? cannot("read") : FAR_OK;
     fclose(stream);
     FAR_REQUIRE(*size < limit, "the file is too large: the limit is %zu bytes", limit - 1);
-    drop_byte_order_mark(*bytes, size);
+    return status;
+}
+
+static far_status parse(const char *text, size_t size, far_repeat_explainer *explain, json_t **root)
+{
+    static const char byte_order_mark[] = {'\xEF', '\xBB', '\xBF'};
+    if (size >= sizeof byte_order_mark && memcmp(text, byte_order_mark, sizeof byte_order_mark) == 0) {
+        text += sizeof byte_order_mark;
+        size -= sizeof byte_order_mark;
+    }
+    json_error_t error;
+    *root = json_loadb(text, size, JSON_REJECT_DUPLICATES, &error);
+    if (*root)
+        return FAR_OK;
+    if (!error.text[0]) /* Jansson describes every other failure */
+        return FAR_NO_HOST_MEMORY();
+    far_set_message("line %d, column %d: not valid UTF-8 JSON: %s", error.line, error.column, error.text);
+    if (explain && json_error_code(&error) == json_error_duplicate_key)
+        explain(text, error.position);
+    return FAR_INVALID;
+}
+
+far_status far_read_json(const char *path, size_t limit, far_repeat_explainer *explain, json_t **root)
+{
+    char *text = malloc(limit); /* only the pages that are filled cost memory */
+    size_t size = 0;
+    far_status status = text ? read_file(path, limit, text, &size) : FAR_NO_HOST_MEMORY();
+    if (status == FAR_OK)
+        status = parse(text, size, explain, root);
+    free(text);
     return status;
 }
 

@@ -4,12 +4,16 @@
 
 #include <farattn/base.h>
 
+#include <jansson.h>
+
 /* Puts the file's name in front of a failure's message. */
 far_status far_in_file(const char *name, far_status status);
 
-/* Reads a text file or pipe of less than `limit` bytes, without its byte order mark. The caller frees `bytes`, after a
- * failure too. */
-far_status far_read_file(const char *path, size_t limit, char **bytes, size_t *size);
+/* May replace the message about a repeated key, which ends the first `length` bytes of the text. */
+typedef void far_repeat_explainer(const char *text, int length);
+
+/* Parses a file or pipe of less than `limit` bytes, after any byte order mark. `explain` may be NULL. */
+far_status far_read_json(const char *path, size_t limit, far_repeat_explainer *explain, json_t **root);
 
 /* Writes the text and a line end beside `path`, then renames. A link to the file and its permissions are kept. */
 far_status far_replace_file(const char *path, const char *text);
