@@ -1,108 +1,9 @@
-/* What far_call offers: events, queues of either order, preparing, scratch and reports. */
+/* What a call sets up, and when: preparing, scratch, builds and launches. */
 #include "support/batch_harness.h"
 #include "support/scoring.h"
 #include "support/shim.h"
 
 #include <pthread.h>
-
-/* NULL if the device has no such queues. */
-static cl_command_queue extra_queue(cl_command_queue_properties properties)
-{
-    cl_command_queue queue = clCreateCommandQueue(rig.opencl, rig.device, properties, NULL);
-    if (queue)
-        release_queue_later(queue);
-    return queue;
-}
-
-static far_context *context_on(cl_command_queue queue, int path, journal *notes)
-{
-    return fresh_context(
-        (far_context_options){.queue = queue, .path = (far_path)path, .cache_folder = rig.kernel_cache}, notes);
-}
-
-static void await(cl_event event)
-{
-    release_event_later(event);
-    expect_cl(clWaitForEvents(1, &event));
-}
-
-/* Q arrives only after the call is made, and by way of another queue: a call that does not wait reads NaN. */
-static void expect_call_to_wait(cl_command_queue queue, int path, test_case spec)
-{
-    far_context *context = context_on(queue, path, NULL);
-    const test_problem p = problem_create(spec);
-    expect_ok(far_attend(context, &p.call, &(far_call){.prepare = true}));
-    array_poison(&p.q);
-
-    cl_event gates[] = {user_event(), user_event()}, done = NULL;
-    expect_ok(far_attend(context, &p.call, &(far_call){.wait = gates, .wait_count = COUNT(gates), .done = &done}));
-    expect_cl(clFlush(queue));
-    expect_cl(clSetUserEventStatus(gates[0], CL_COMPLETE));
-    expect_untouched(&p.out);
-    array_write(&p.q);
-    ck_assert(is_pending(done));
-
-    expect_cl(clSetUserEventStatus(gates[1], CL_COMPLETE));
-    await(done);
-    judge(context, &p, spec.name);
-}
-
-static void expect_calls_to_wait(cl_command_queue queue, int path)
-{
-    expect_call_to_wait(queue, path, prefill);
-    expect_call_to_wait(queue, path, split_decode);
-    expect_call_to_wait(queue, path, (test_case){"nothing to do", 0, 5});
-}
-
-START_TEST(work_waits_for_the_wait_list) { expect_calls_to_wait(extra_queue(0), _i); }
-END_TEST
-
-/* Only the first call waits for anything, so the rest overtake it unless the library orders them. */
-static void expect_stages_in_order(cl_command_queue queue, int path)
-{
-    far_context *context = context_on(queue, path, NULL);
-    test_problem stages[] = {problem_create(split_decode), problem_create((test_case){"later", 1, 9000, .heads = 1})};
-    far_state state = state_create(stages, PADDED).state;
-    cl_event gate = user_event(), done = NULL;
-
-    expect_ok(far_stages_begin(context, &state, &(far_call){.wait = &gate, .wait_count = 1}));
-    for (int i = 0; i < COUNT(stages); i++) {
-        const far_attention stage = without_outputs(stages[i].call);
-        expect_ok(far_stages_append(context, &state, &stage, NULL));
-    }
-    expect_ok(far_stages_finish(context, &state, &stages[1].call.out, &stages[1].call.lse, &(far_call){.done = &done}));
-    expect_cl(clFlush(queue));
-    expect_untouched(&stages[1].out);
-    expect_cl(clSetUserEventStatus(gate, CL_COMPLETE));
-    await(done);
-    expect_attention("stages", stages, COUNT(stages));
-}
-
-START_TEST(an_out_of_order_queue_keeps_the_order_of_calls)
-{
-    cl_command_queue queue = extra_queue(CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE);
-    if (skip_unless(queue, "the device has no out-of-order queues"))
-        return;
-    expect_calls_to_wait(queue, _i);
-    expect_stages_in_order(queue, _i);
-}
-END_TEST
-
-START_TEST(an_aborted_wait_is_reported_and_holds_up_no_later_call)
-{
-    far_device_info device;
-    expect_ok(far_device_describe(rig.device, &device));
-    if (skip_unless(strstr(device.platform, "Portable"), "only PoCL is known to go on after a command has failed"))
-        return;
-    far_context *context = context_on(extra_queue(CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE), _i, NULL);
-    const test_problem p = problem_create(prefill);
-    cl_event gate = user_event();
-    expect_ok(far_attend(context, &p.call, &(far_call){.wait = &gate, .wait_count = 1}));
-    expect_cl(clSetUserEventStatus(gate, -1));
-    expect_refusal(far_finish(context), FAR_DEVICE_ERROR, "failed");
-    attend_and_judge(context, &p);
-}
-END_TEST
 
 static void expect_no_setup_since_reset(void)
 {
@@ -290,9 +191,6 @@ END_TEST
 
 PART_SUITE(calls)
 {
-    add_on_paths(suite, work_waits_for_the_wait_list);
-    add_on_paths(suite, an_out_of_order_queue_keeps_the_order_of_calls);
-    add_on_paths(suite, an_aborted_wait_is_reported_and_holds_up_no_later_call);
     add_on_paths(suite, a_prepared_call_only_enqueues);
     add_on_paths(suite, prepared_stage_calls_change_no_state);
     add_on_paths(suite, new_lengths_and_options_build_nothing);
@@ -301,15 +199,6 @@ PART_SUITE(calls)
     add_on_paths(suite, streaming_is_one_launch);
     add_on_paths(suite, threads_share_a_context);
 }
-
-START_TEST(a_sparse_call_waits_for_the_wait_list)
-{
-    expect_call_to_wait(extra_queue(0), _i, mixed_heads);
-    cl_command_queue out_of_order = extra_queue(CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE);
-    if (out_of_order)
-        expect_call_to_wait(out_of_order, _i, mixed_heads);
-}
-END_TEST
 
 START_TEST(a_prepared_sparse_call_only_enqueues) { expect_preparation_to_last(_i, mixed_heads); }
 END_TEST
@@ -335,31 +224,6 @@ START_TEST(a_prepared_choice_only_enqueues)
     expect_no_setup_since_reset();
     ck_assert_int_eq(shim_count(SHIM_WAIT) + shim_count(SHIM_FINISH), 0);
     ck_assert_int_gt(shim_count(SHIM_LAUNCH), 0);
-}
-END_TEST
-
-/* Nothing runs until all the calls are made and their patterns wiped. */
-START_TEST(patterns_need_not_outlive_the_call)
-{
-    far_context *context = context_on(extra_queue(0), _i, NULL);
-    test_case other = mixed_heads;
-    other.sparse = (sparse_case){{{STREAMING(1, 9)}, {ESTIMATED(90, 50)}}};
-    const test_problem problems[] = {problem_create(mixed_heads), problem_create(other)};
-    for (int i = 0; i < COUNT(problems); i++)
-        attend(context, &problems[i], (far_call){.prepare = true});
-
-    cl_event gate = user_event();
-    for (int i = 0; i < COUNT(problems); i++) {
-        const size_t bytes = (size_t)mixed_heads.heads * sizeof(far_pattern);
-        far_pattern *fleeting = test_copy(problems[i].call.sparse->patterns, bytes);
-        far_attention call = problems[i].call;
-        call.sparse = &(far_sparse){fleeting, mixed_heads.heads};
-        expect_ok(far_attend(context, &call, &(far_call){.wait = &gate, .wait_count = 1}));
-        memset(fleeting, 0, bytes);
-    }
-    expect_cl(clSetUserEventStatus(gate, CL_COMPLETE));
-    for (int i = 0; i < COUNT(problems); i++)
-        judge(context, &problems[i], format("call %d", i));
 }
 END_TEST
 
@@ -401,11 +265,9 @@ END_TEST
 
 PART_SUITE(sparse_calls)
 {
-    add_on_paths(suite, a_sparse_call_waits_for_the_wait_list);
     add_on_paths(suite, a_prepared_sparse_call_only_enqueues);
     add_on_paths(suite, a_sparse_call_takes_the_callers_scratch);
     add_on_paths(suite, a_prepared_choice_only_enqueues);
-    add_on_paths(suite, patterns_need_not_outlive_the_call);
     add_on_paths(suite, launches_do_not_grow_with_the_heads);
     add_on_paths(suite, new_lengths_and_budgets_build_nothing);
     add_on_paths(suite, scratch_grows_linearly_with_the_tokens);
@@ -428,29 +290,6 @@ START_TEST(a_prepared_batch_only_enqueues) { run_batches(_i, run_prepared); }
 END_TEST
 
 START_TEST(a_batch_takes_the_callers_scratch) { run_batches(_i, run_in_own_scratch); }
-END_TEST
-
-/* The lists arrive only after the call is made, and its struct is wiped by then. */
-START_TEST(lists_are_read_on_the_device)
-{
-    cl_command_queue out_of_order = extra_queue(CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE);
-    far_context *context = context_on(out_of_order ? out_of_order : extra_queue(0), _i, NULL);
-    const test_batch b = batch_create(served_batch);
-    const test_array *lists[] = {&b.q_starts, &b.k_lengths, &b.page_table};
-    attend(context, &b.whole, (far_call){.prepare = true});
-    blank_outputs(&b);
-    for (int i = 0; i < COUNT(lists); i++)
-        array_poison(lists[i]);
-
-    cl_event gate = user_event();
-    attend(context, &b.whole, (far_call){.wait = &gate, .wait_count = 1});
-    *b.lists = (far_sequences){0};
-    for (int i = 0; i < COUNT(lists); i++)
-        array_write(lists[i]);
-    expect_cl(clSetUserEventStatus(gate, CL_COMPLETE));
-    expect_ok(far_finish(context));
-    judge_batch((far_path)_i, &b, 1, "late lists");
-}
 END_TEST
 
 START_TEST(new_batches_and_page_sizes_build_nothing)
@@ -511,17 +350,7 @@ PART_SUITE(batch_calls)
     add_row_across_paths(suite, FAST_PATHS, "loose bounds take no more scratch", loosen_bounds, NULL);
     add_on_paths(suite, a_prepared_batch_only_enqueues);
     add_on_paths(suite, a_batch_takes_the_callers_scratch);
-    add_on_paths(suite, lists_are_read_on_the_device);
     add_on_paths(suite, new_batches_and_page_sizes_build_nothing);
-}
-
-/* Its scratch holds a summary of the masks, an lse for the matrix and, in a step, the parts of split keys. */
-static test_case with_every_pass(test_case host)
-{
-    test_case spec = with_options_of(host, &all_options);
-    spec.matrix.type = FAR_F32;
-    spec.without_lse = true;
-    return spec;
 }
 
 START_TEST(a_prepared_call_with_options_only_enqueues)
@@ -543,13 +372,6 @@ START_TEST(options_take_the_callers_scratch)
 }
 END_TEST
 
-START_TEST(a_call_with_options_waits_for_the_wait_list)
-{
-    cl_command_queue out_of_order = extra_queue(CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE);
-    expect_call_to_wait(out_of_order ? out_of_order : extra_queue(0), _i, with_every_pass(prefill));
-}
-END_TEST
-
 /* A bit for each pair would be 128 GiB. */
 START_TEST(a_prefix_and_ids_build_no_matrix)
 {
@@ -568,6 +390,5 @@ PART_SUITE(option_calls)
 {
     add_on_paths(suite, a_prepared_call_with_options_only_enqueues);
     add_on_paths(suite, options_take_the_callers_scratch);
-    add_on_paths(suite, a_call_with_options_waits_for_the_wait_list);
     add_on_paths(suite, a_prefix_and_ids_build_no_matrix);
 }

@@ -158,15 +158,6 @@ START_TEST(a_window_fetches_only_its_keys)
 }
 END_TEST
 
-static cl_command_queue own_queue(bool out_of_order)
-{
-    cl_command_queue queue =
-        clCreateCommandQueue(rig.opencl, rig.device, out_of_order ? CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE : 0, NULL);
-    if (queue)
-        release_queue_later(queue);
-    return queue;
-}
-
 /* Stops a queue behind the first attention that is launched on it. */
 typedef struct stall {
     cl_command_queue queue;
@@ -193,7 +184,7 @@ static bool ends_soon(cl_event event)
 /* The step brings no tokens, so its last copy is the second head's upload. */
 START_TEST(the_next_head_arrives_while_this_one_is_busy)
 {
-    stall *busy = test_copy(&(stall){own_queue(false)}, sizeof *busy);
+    stall *busy = test_copy(&(stall){own_queue(IN_ORDER)}, sizeof *busy);
     far_context *context = fresh_context((far_context_options){busy->queue, .cache_folder = rig.kernel_cache,
                                                                .on_launch = stall_after_attention, .user = busy},
                                          NULL);
@@ -234,10 +225,10 @@ static void feed_behind_a_gate(const conversation *self, int64_t count)
  * many commands pending on an out-of-order queue. */
 START_TEST(steps_keep_their_events_and_order)
 {
-    cl_command_queue queue = own_queue(_i);
-    if (skip_unless(queue, "the device has no out-of-order queues"))
+    cl_command_queue queue = own_queue((queue_order)_i);
+    if (!queue)
         return;
-    far_context *context = fresh_context((far_context_options){queue, .cache_folder = rig.kernel_cache}, NULL);
+    far_context *context = context_on(queue, FAR_PATH_AUTO, NULL);
     for (int kind = 0; kind < CACHE_KINDS; kind++) {
         const conversation self = usual_conversation(context, cache_kinds[kind], 160);
         const int64_t gated[] = {0, 80, 1, 0, 70};
@@ -599,7 +590,7 @@ SUITE("kv_cache_calls")
     add_test(suite, a_context_of_many_budgets_is_served);
     add_test(suite, a_window_fetches_only_its_keys);
     add_test(suite, the_next_head_arrives_while_this_one_is_busy);
-    add_rows(suite, steps_keep_their_events_and_order, BOTH_WAYS);
+    add_rows(suite, steps_keep_their_events_and_order, QUEUE_ORDERS);
     add_rows(suite, work_outlives_its_cache, LOSSLESS_KINDS);
     add_rows(suite, forgotten_tokens_leave_no_trace, CACHE_KINDS);
     add_rows(suite, a_failed_step_leaves_the_cache_whole, CACHE_KINDS);

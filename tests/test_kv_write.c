@@ -3,162 +3,14 @@
 #include "support/harness.h"
 #include "support/random.h"
 #include "support/shim.h"
+#include "support/writing.h"
 
 #include <float.h>
 #include <math.h>
 
 #define CONTEXT (rig.contexts[FAR_PATH_AUTO])
 
-enum { BLOCK = 32, SPARE = 3 /* tokens on either side of a slice, or pages that stay free */ };
-
-typedef struct side_case {
-    far_type from, to;
-    int64_t dim;
-    array_layout layout, cache_layout;
-    double scale;
-} side_case;
-
-/* What is left out is 2 batch items, 3 heads and 21 tokens, which go to a slice. */
-typedef struct write_case {
-    const char *name;
-    side_case k, v;
-    int64_t page_size;
-    int64_t picked, group; /* tokens of each head, and heads for each of the source's */
-    int64_t batch, heads, tokens;
-} write_case;
-
-typedef struct side {
-    side_case spec;
-    test_array rows, cache;
-} side;
-
-typedef struct test_write {
-    union {
-        struct {
-            side k, v;
-        };
-        side sides[2];
-    };
-    test_array slots, picks;
-    far_kv_write call;
-} test_write;
-
-static int64_t or_default(int64_t value, int64_t otherwise) { return value ? value : otherwise; }
-
-static side side_create(const write_case *c, side_case spec, const char *name, const int64_t written[FAR_AXES])
-{
-    if (!spec.from)
-        return (side){spec};
-    const char *cache_name = format("%s_cache", name);
-    const int64_t batch = written[FAR_BATCH], heads = written[FAR_HEADS], tokens = written[FAR_TOKENS];
-    side s = {spec, normal_array(name, spec.from, SHAPE(batch, c->heads, c->tokens, spec.dim), spec.layout, c->name)};
-    if (c->page_size) {
-        const int64_t pages = batch * tokens / c->page_size + SPARE;
-        s.cache = array_create(cache_name, spec.to, SHAPE(pages, heads, c->page_size, spec.dim), spec.cache_layout);
-    } else {
-        const test_array whole =
-            array_create(cache_name, spec.to, SHAPE(batch, heads, SPARE + tokens + SPARE, spec.dim), spec.cache_layout);
-        s.cache = array_slice(cache_name, &whole, FAR_TOKENS, SPARE, tokens);
-    }
-    return s;
-}
-
-static test_array shuffled_slots(const test_array *pages, int64_t batch, int64_t tokens, uint64_t seed)
-{
-    const test_array slots = array_create("slots", FAR_I32, SHAPE(batch, 1, tokens, 1), PADDED);
-    const int32_t count = (int32_t)(pages->tensor.shape[FAR_BATCH] * pages->tensor.shape[FAR_TOKENS]);
-    int32_t *order = test_memory((size_t)count, sizeof *order);
-    for (int32_t i = 0; i < count; i++) {
-        const uint64_t other = next_random(&seed) % (uint64_t)(i + 1);
-        order[i] = order[other];
-        order[other] = i;
-    }
-    memcpy(slots.entries, order, array_bytes(&slots));
-    array_write(&slots);
-    return slots;
-}
-
-static test_array random_picks(const int64_t written[FAR_AXES], int64_t tokens, uint64_t seed)
-{
-    const test_array picks = array_create("picks", FAR_I32, written, PADDED);
-    for (int64_t i = 0; i < array_rows(&picks); i++)
-        picks.entries[i] = (int32_t)(next_random(&seed) % (uint64_t)tokens);
-    array_write(&picks);
-    return picks;
-}
-
-static test_write write_create(write_case c)
-{
-    c.heads = or_default(c.heads, 3);
-    c.tokens = or_default(c.tokens, 21);
-    const int64_t *written =
-        SHAPE(or_default(c.batch, 2), c.heads * or_default(c.group, 1), or_default(c.picked, c.tokens), 1);
-    test_write w = {.sides = {side_create(&c, c.k, "k", written), side_create(&c, c.v, "v", written)}};
-    if (c.page_size)
-        w.slots = shuffled_slots(&w.k.cache, written[FAR_BATCH], written[FAR_TOKENS], seed_from(c.name, "slots"));
-    if (c.picked)
-        w.picks = random_picks(written, c.tokens, seed_from(c.name, "picks"));
-    w.call = (far_kv_write){.k = w.k.rows.tensor,
-                            .v = w.v.rows.tensor,
-                            .k_cache = w.k.cache.tensor,
-                            .v_cache = w.v.cache.tensor,
-                            .slots = w.slots.tensor,
-                            .vllm_layout = c.k.cache_layout == VLLM_KEYS,
-                            .k_scale = {c.k.scale},
-                            .v_scale = {c.v.scale},
-                            .picks = w.picks.tensor};
-    return w;
-}
-
-static test_array converted_on_host(const side *s)
-{
-    if (s->spec.from == s->spec.to)
-        return s->rows;
-    const test_array converted = array_create("converted", s->spec.to, s->rows.tensor.shape, PACKED);
-    for (size_t i = 0; i < array_bytes(&converted) / sizeof(float); i++)
-        converted.values[i] = s->rows.values[i] / (s->spec.scale > 0 ? (float)s->spec.scale : 1);
-    array_write(&converted);
-    return converted;
-}
-
-static int64_t entry_or(const test_array *list, int64_t batch, int64_t head, int64_t token, int64_t otherwise)
-{
-    return list->name ? list->entries[array_row(list, batch, head, token) - list->values] : otherwise;
-}
-
-static void expect_side(const test_write *w, const side *s)
-{
-    const test_array stored = converted_on_host(s);
-    const int64_t *from = stored.tensor.shape, *to = s->cache.tensor.shape;
-    const int64_t count = (w->picks.name ? w->picks.tensor.shape : from)[FAR_TOKENS], page_size = to[FAR_TOKENS];
-    for (int64_t head = 0; head < to[FAR_HEADS]; head++) {
-        const test_array target = array_slice("target", &s->cache, FAR_HEADS, head, 1);
-        const test_array source = array_slice("source", &stored, FAR_HEADS, head * from[FAR_HEADS] / to[FAR_HEADS], 1);
-        for (int64_t i = 0; i < from[FAR_BATCH] * count; i++) {
-            const int64_t batch = i / count, token = i % count;
-            const int64_t pick = entry_or(&w->picks, batch, head, token, token);
-            const int64_t slot = entry_or(&w->slots, batch, 0, token, i);
-            if (pick >= 0 && pick < from[FAR_TOKENS] && slot >= 0 && slot < to[FAR_BATCH] * page_size)
-                array_copy_tokens(&target, (token_place){slot / page_size, slot % page_size}, &source,
-                                  (token_place){batch, pick}, 1);
-        }
-    }
-    expect_untouched(&s->cache);
-    expect_untouched(&s->rows);
-}
-
-static void expect_written(const test_write *w)
-{
-    expect_side(w, &w->k);
-    if (w->v.spec.from)
-        expect_side(w, &w->v);
-}
-
-static void expect_nothing_stored(const test_write *w)
-{
-    expect_untouched(&w->k.cache);
-    expect_untouched(&w->v.cache);
-}
+enum { BLOCK = 32 };
 
 static void write_and_judge(far_context *context, const test_write *w)
 {
@@ -166,14 +18,8 @@ static void write_and_judge(far_context *context, const test_write *w)
     expect_ok(far_write_kv(context, &w->call, &(far_call){.report = &report}));
     expect_ok(far_finish(context));
     ck_assert_int_eq(report.launches, 1);
-    expect_written(w);
+    expect_stored(w);
 }
-
-/* clang-format off */
-#define HALVES {FAR_F16, FAR_F16, 64}, {FAR_F16, FAR_F16, 64}
-#define BLOCKS {FAR_F32, FAR_Q8_0, 128}, {FAR_F32, FAR_Q4_0, 128}
-#define NARROWED {FAR_F32, FAR_F16, 64}, {FAR_F32, FAR_BF16, 64}
-/* clang-format on */
 
 static const write_case cases[] = {
     {"a slice", HALVES},
@@ -361,7 +207,7 @@ static void write_with_entry(const test_write *w, const test_array *list, int64_
     if (entry >= 0)
         expect_invalid(far_finish(CONTEXT), list->name);
     expect_ok(far_finish(CONTEXT));
-    expect_written(w);
+    expect_stored(w);
     list->entries[1] = good;
     array_write(list);
 }
@@ -422,8 +268,8 @@ START_TEST(a_prepared_write_only_launches_at_any_length)
     expect_ok(far_write_kv(context, &step.call, NULL));
     for (int call = 0; call < SHIM_CALLS; call++)
         ck_assert_int_eq(shim_count((shim_call)call), call == SHIM_LAUNCH ? 2 : 0);
-    expect_written(&prompt);
-    expect_written(&step);
+    expect_stored(&prompt);
+    expect_stored(&step);
 }
 END_TEST
 
@@ -434,112 +280,6 @@ START_TEST(the_next_rung_writes_the_same)
     shim_inject((shim_fault){SHIM_LAUNCH, CL_OUT_OF_RESOURCES, 1});
     write_and_judge(context, &w);
     ck_assert_int_eq(shim_count(SHIM_LAUNCH), 2);
-}
-END_TEST
-
-/* Bad arguments. */
-
-static void expect_refused(const test_write *w, const far_kv_write *call, const char *cause)
-{
-    expect_invalid(far_write_kv(CONTEXT, call, NULL), cause);
-    expect_invalid(far_write_kv(CONTEXT, call, &(far_call){.prepare = true}), cause);
-    expect_nothing_stored(w);
-}
-
-#define REFUSE(change, cause) \
-    do { \
-        far_kv_write call = w.call; \
-        change; \
-        expect_refused(&w, &call, cause); \
-    } while (0)
-
-START_TEST(bad_tensors_are_refused)
-{
-    const test_write w = write_create(cases[0]);
-    expect_invalid(far_write_kv(NULL, &w.call, NULL), "context");
-    expect_refused(&w, NULL, "write");
-    REFUSE(call.k = (far_tensor){0}, "k");
-    REFUSE(call.v = (far_tensor){0}, "v");
-    REFUSE(call.k_cache = (far_tensor){0}, "k_cache");
-    REFUSE(call.v_cache = (far_tensor){0}, "v_cache");
-    for (int axis = 0; axis < FAR_AXES; axis++) {
-        REFUSE(call.k_cache.shape[axis]--, "k_cache");
-        REFUSE(call.v_cache.shape[axis]--, "v_cache");
-        REFUSE(call.v.shape[axis]--, axis == FAR_DIM ? "v_cache" : "v");
-    }
-    REFUSE(call.k.shape[FAR_DIM] = FAR_MAX_DIM + 1, "dim");
-    REFUSE(call.v.shape[FAR_DIM] = 0, "dim");
-    REFUSE(call.k.type = FAR_I32, "i32");
-    REFUSE(call.v_cache.type = FAR_BOOL, "bool");
-    REFUSE(call.k.type = FAR_E4M3, "e4m3");
-    REFUSE(call.k_cache.offset += 1 << 20, "k_cache");
-    REFUSE(call.v_cache.strides[FAR_HEADS] = 0, "overlap");
-    REFUSE(call.v_cache = call.k_cache, "overlaps");
-    REFUSE(call.k = call.k_cache, "overlaps");
-}
-END_TEST
-
-START_TEST(cut_blocks_are_refused)
-{
-    const test_write w = write_create((write_case){"blocks", BLOCKS});
-    REFUSE(call.k.shape[FAR_DIM] = call.k_cache.shape[FAR_DIM] = 48, "multiple of 32");
-    REFUSE(call.k_cache.strides[FAR_TOKENS] -= 16, "multiple of 32");
-    REFUSE(call.v_cache.strides[FAR_DIM] = 2, "dim");
-    REFUSE(call.v_cache.offset++, "offset");
-    REFUSE(call.v.type = FAR_Q8_0, "q8_0");
-}
-END_TEST
-
-START_TEST(bad_scales_are_refused)
-{
-    const test_write w = write_create((write_case){"fp8", {FAR_F16, FAR_E4M3, 64}, {FAR_E5M2, FAR_E5M2, 64}});
-    static const double bad[] = {0, -1, NAN, INFINITY, 1e39, 1e-39};
-    for (int i = 0; i < COUNT(bad); i++)
-        REFUSE(call.k_scale = (far_optional_real)FAR_SET(bad[i]), "k_scale");
-    REFUSE(call.v_scale.value = 2, "v_scale");
-    REFUSE((call.v_scale.value = 2, call.v = call.v_cache = (far_tensor){0}), "v_scale");
-    REFUSE((call.k_scale.value = 2, call.k_cache = array_create("f16", FAR_F16, call.k.shape, PACKED).tensor),
-           "k_scale");
-}
-END_TEST
-
-START_TEST(bad_lists_are_refused)
-{
-    const test_write w = write_create(listed[0]);
-    REFUSE(call.slots.type = FAR_F32, "slots");
-    REFUSE(call.picks.type = FAR_F32, "picks");
-    for (int axis = 0; axis < FAR_AXES; axis++) {
-        REFUSE(call.slots.shape[axis]++, "slots");
-        REFUSE(call.picks.shape[axis]++, axis == FAR_TOKENS ? "slots" : "picks");
-    }
-    REFUSE(call.v_cache.shape[FAR_BATCH]--, "v_cache");
-    REFUSE(call.v_cache.shape[FAR_TOKENS]--, "v_cache");
-    REFUSE(call.slots = (far_tensor){0}, "k_cache");
-}
-END_TEST
-
-START_TEST(too_many_elements_are_refused)
-{
-    const test_write w = write_create((write_case){"huge", BLOCKS, .page_size = 4, .batch = 1, .heads = 1});
-    far_kv_write call = w.call;
-    far_tensor *broadcast[] = {&call.k, &call.v, &call.slots};
-    for (int i = 0; i < COUNT(broadcast); i++) {
-        broadcast[i]->shape[FAR_TOKENS] = FAR_MAX_TOKENS;
-        broadcast[i]->strides[FAR_TOKENS] = 0;
-    }
-    expect_refused(&w, &call, "2^35");
-}
-END_TEST
-
-START_TEST(bad_vllm_pages_are_refused)
-{
-    const test_write w = write_create((write_case){
-        "vLLM", {FAR_F16, FAR_F16, 64, PADDED, VLLM_KEYS}, {FAR_F16, FAR_F16, 64, PADDED, VLLM_VALUES}, 4});
-    REFUSE(call.slots = (far_tensor){0}, "vllm_layout");
-    REFUSE(call.k_cache.type = FAR_Q8_0, "vllm_layout");
-    REFUSE(call.k_cache.offset += 2, "vllm_layout");
-    REFUSE(call.v_cache.strides[FAR_TOKENS]++, "vllm_layout");
-    REFUSE(call.k.shape[FAR_DIM] = call.k_cache.shape[FAR_DIM] = call.k_cache.strides[FAR_TOKENS] = 60, "vllm_layout");
 }
 END_TEST
 
@@ -558,10 +298,4 @@ SUITE("kv_write")
     add_test(suite, empty_and_prepared_calls_write_nothing);
     add_test(suite, a_prepared_write_only_launches_at_any_length);
     add_test(suite, the_next_rung_writes_the_same);
-    add_test(suite, bad_tensors_are_refused);
-    add_test(suite, cut_blocks_are_refused);
-    add_test(suite, bad_scales_are_refused);
-    add_test(suite, bad_lists_are_refused);
-    add_test(suite, too_many_elements_are_refused);
-    add_test(suite, bad_vllm_pages_are_refused);
 }

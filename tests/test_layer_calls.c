@@ -12,12 +12,6 @@
 static const layer_case usual = {
     {"usual", 70, 70, {.causal = true}, .heads = 6, .kv_heads = 3}, {.clip_qkv = 2}, .biased = true, .rotates = true};
 
-static far_context *own_context(far_context_options options)
-{
-    options.cache_folder = rig.kernel_cache;
-    return fresh_context(options, NULL);
-}
-
 static far_report forward(const test_model *self, int64_t first, int64_t count, far_call call)
 {
     far_report report = {0};
@@ -29,7 +23,7 @@ static far_report forward(const test_model *self, int64_t first, int64_t count, 
 
 START_TEST(a_prepared_step_only_enqueues)
 {
-    const test_model *self = model_create(usual, own_context((far_context_options){0}));
+    const test_model *self = model_create(usual, context_on(rig.queue, FAR_PATH_AUTO, NULL));
     const far_report plan = forward(self, 0, 70, (far_call){.prepare = true});
     forward(self, 0, 1, (far_call){.prepare = true});
     expect_untouched(&self->y);
@@ -64,7 +58,7 @@ static uint64_t working_bytes(const test_model *self) { return far_layer_describ
 
 START_TEST(layers_share_their_memory_until_the_last_goes)
 {
-    far_context *context = own_context((far_context_options){0});
+    far_context *context = context_on(rig.queue, FAR_PATH_AUTO, NULL);
     test_model *first = model_create(usual, context), *second = model_create(usual, context);
     const uint64_t at_first = working_bytes(second);
     forward(first, 0, 70, (far_call){0});
@@ -127,12 +121,10 @@ END_TEST
 /* x arrives only after the steps are made, and by way of another queue: a step that does not wait reads NaN. */
 START_TEST(steps_keep_their_events)
 {
-    cl_command_queue queue =
-        clCreateCommandQueue(rig.opencl, rig.device, _i ? CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE : 0, NULL);
-    if (skip_unless(queue, "the device has no out-of-order queues"))
+    cl_command_queue queue = own_queue((queue_order)_i);
+    if (!queue)
         return;
-    release_queue_later(queue);
-    far_context *context = own_context((far_context_options){queue});
+    far_context *context = context_on(queue, FAR_PATH_AUTO, NULL);
     test_model *self = model_create(usual, context);
     model_add_cache(self, context, cache_kinds[GROWING]);
 
@@ -341,9 +333,9 @@ START_TEST(caches_that_do_not_fit_are_refused)
 {
     test_model *self = model_create(usual, CONTEXT);
     test_model *narrow = model_create((layer_case){{"narrow", .heads = 6, .kv_heads = 2}}, CONTEXT);
-    test_model *foreign = model_create(usual, own_context((far_context_options){0}));
+    test_model *foreign = model_create(usual, context_on(rig.queue, FAR_PATH_AUTO, NULL));
     model_add_cache(narrow, CONTEXT, cache_kinds[ON_HOST]);
-    model_add_cache(foreign, own_context((far_context_options){0}), cache_kinds[GROWING]);
+    model_add_cache(foreign, context_on(rig.queue, FAR_PATH_AUTO, NULL), cache_kinds[GROWING]);
     const far_layer_step good = whole_step(self, 0);
     const far_attention *rows = &self->problem.call;
     const far_sequences sequences = {0};
@@ -417,7 +409,7 @@ END_TEST
 
 SUITE("layer_calls")
 {
-    enum { QUEUE_ORDERS = 2, CACHE_PLACES = 2 };
+    enum { CACHE_PLACES = 2 };
     if (suite_lacks_clblast(suite))
         return;
     add_test(suite, a_prepared_step_only_enqueues);

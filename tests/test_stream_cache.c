@@ -303,13 +303,10 @@ END_TEST
 /* K arrives only after the steps are made, and by way of another queue: a step that does not wait reads NaN. */
 START_TEST(steps_keep_their_events)
 {
-    cl_command_queue queue =
-        clCreateCommandQueue(rig.opencl, rig.device, _i ? CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE : 0, NULL);
-    if (skip_unless(queue, "the device has no out-of-order queues"))
+    cl_command_queue queue = own_queue((queue_order)_i);
+    if (!queue)
         return;
-    release_queue_later(queue);
-    const stream self =
-        small_stream(fresh_context((far_context_options){queue, .cache_folder = rig.kernel_cache}, NULL), 100);
+    const stream self = small_stream(context_on(queue, FAR_PATH_AUTO, NULL), 100);
 
     const int64_t counts[] = {0, 1, 80, 0, 1, 18};
     for (int i = 0; i < COUNT(counts); i++) {
@@ -456,7 +453,7 @@ END_TEST
 
 SUITE("stream_cache")
 {
-    enum { QUEUE_ORDERS = 2, BUFFERS = 7 };
+    enum { BUFFERS = 7 };
     for (int i = 0; i < COUNT(streams); i++)
         add_row_on_paths(suite, streams[i].inputs.name, run_stream, &streams[i]);
     add_on_paths(suite, tokens_may_be_stored_without_queries);

@@ -1,7 +1,6 @@
 #include "rig.h"
 
-#include "lifetime.h"
-#include "settings.h"
+#include "suite.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -100,13 +99,29 @@ far_context *fresh_context(far_context_options options, journal *notes)
     return context;
 }
 
+far_context *context_on(cl_command_queue queue, far_path path, journal *notes)
+{
+    return fresh_context((far_context_options){.queue = queue, .path = path, .cache_folder = rig.kernel_cache}, notes);
+}
+
 static void release_buffer(void *buffer) { clReleaseMemObject(buffer); }
 static void release_event(void *event) { clReleaseEvent(event); }
 static void release_queue(void *queue) { clReleaseCommandQueue(queue); }
 
 void release_buffer_later(cl_mem buffer) { defer(release_buffer, buffer); }
 void release_event_later(cl_event event) { defer(release_event, event); }
-void release_queue_later(cl_command_queue queue) { defer(release_queue, queue); }
+
+cl_command_queue own_queue(queue_order order)
+{
+    const cl_command_queue_properties wanted = order == OUT_OF_ORDER ? CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE : 0;
+    cl_int error = CL_SUCCESS;
+    cl_command_queue queue = clCreateCommandQueue(rig.opencl, rig.device, wanted, &error);
+    if (skip_unless(error != CL_INVALID_QUEUE_PROPERTIES, "the device has no out-of-order queues"))
+        return NULL;
+    expect_cl(error);
+    defer(release_queue, queue);
+    return queue;
+}
 
 cl_mem buffer_create(cl_context context, cl_mem_flags flags, size_t bytes)
 {

@@ -34,6 +34,14 @@ typedef struct journal {
  * device, and reports to `notes` if given. */
 far_context *fresh_context(far_context_options options, journal *notes);
 
+/* The same on a queue and a path, with the rig's cache of kernels. */
+far_context *context_on(cl_command_queue queue, far_path path, journal *notes);
+
+typedef enum queue_order { IN_ORDER, OUT_OF_ORDER, QUEUE_ORDERS } queue_order;
+
+/* A queue of the test's own. NULL means that it has skipped the running test, as the device has none of that order. */
+cl_command_queue own_queue(queue_order order);
+
 /* An event that the test sets. Should the test fail first, it is set then, so that the queue drains. */
 cl_event user_event(void);
 bool is_pending(cl_event event);
@@ -42,7 +50,6 @@ cl_mem buffer_create(cl_context context, cl_mem_flags flags, size_t bytes);
 
 void release_buffer_later(cl_mem buffer);
 void release_event_later(cl_event event);
-void release_queue_later(cl_command_queue queue);
 
 #define expect_status(call, expected) \
     do { \

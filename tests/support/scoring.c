@@ -46,6 +46,14 @@ test_case with_options_of(test_case host, const test_case *row)
     return host;
 }
 
+test_case with_every_pass(test_case host)
+{
+    test_case spec = with_options_of(host, &all_options);
+    spec.matrix.type = FAR_F32;
+    spec.without_lse = true;
+    return spec;
+}
+
 enum { CELL = 64 };
 
 /* A row of a bias or a mask. */

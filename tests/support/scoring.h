@@ -22,6 +22,9 @@ bool options_are_free(void);
 /* `host` with the score options of `row`, and both names. */
 test_case with_options_of(test_case host, const test_case *row);
 
+/* With all options and a matrix, so that its scratch holds a summary of the masks, an lse and any split keys' parts. */
+test_case with_every_pass(test_case host);
+
 /* Makes the tensors that the problem's case asks for, and puts them in its call. The matrix has the rows of `out`. */
 void add_scoring(test_problem *problem);
 
