@@ -67,13 +67,22 @@ libfarattn = both_libraries(
   install: true,
 )
 
-farattn_dep = declare_dependency(link_with: libfarattn, include_directories: public_include, dependencies: opencl)
+farattn_dep = declare_dependency(
+  link_with: libfarattn.get_shared_lib(),
+  include_directories: public_include,
+  dependencies: opencl,
+)
 farattn_static_dep = declare_dependency(
   link_with: libfarattn.get_static_lib(),
   include_directories: public_include,
   dependencies: [opencl, threads, math],
 )
-meson.override_dependency('farattn', farattn_dep)
+
+# A parent project may ask for either kind of library. If it does not, it gets the first.
+static_or_not = get_option('default_library') == 'static' ? [true, false] : [false, true]
+foreach static : static_or_not
+  meson.override_dependency('farattn', static ? farattn_static_dep : farattn_dep, static: static)
+endforeach
 
 install_subdir('../include/farattn', install_dir: get_option('includedir'))
 import('pkgconfig').generate(libfarattn, description: 'Long-context attention on any OpenCL device', requires: opencl)

@@ -134,8 +134,8 @@ test_program = executable(
   dependencies: [
     farattn_model_static_dep,
     reference_dep,
-    dependency('check', version: '>= 0.13'),
-    dependency('jansson'),
+    check,
+    jansson,
     cc.find_library('dl', required: false),
     libpng,
     math,

@@ -5,8 +5,6 @@ tool_kernels = custom_target(
   depend_files: tool_sources,
 )
 
-libpng = dependency('libpng', version: '>= 1.6', static: true, include_type: 'system')
-
 # Linked statically, so that it can be carried to another machine.
 tool = executable(
   'farattn',
