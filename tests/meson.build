@@ -111,6 +111,8 @@ sources = files(
   'support/scoring.c',
   'support/settings.c',
   'support/shim.c',
+  'support/shim_host.c',
+  'support/shim_opencl.c',
   'support/suite.c',
   'support/tool.c',
   'support/writing.c',
@@ -130,6 +132,7 @@ test_program = executable(
   'farattn-tests',
   sources,
   c_args: ['-DTEST_DATA="@0@"'.format(test_data), has_clblast],
+  link_args: '-Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=strdup,--wrap=free', # see shim_host.c
   include_directories: '../tools',
   dependencies: [
     farattn_model_static_dep,

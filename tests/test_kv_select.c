@@ -145,7 +145,7 @@ START_TEST(a_prepared_call_only_launches_and_takes_the_callers_scratch)
         array_poison(&s.kept);
         shim_reset();
         expect_ok(far_select_keys(context, &s.call, &(far_call){.scratch = own ? enough : NULL}));
-        for (int call = 0; call < SHIM_CALLS; call++)
+        for (int call = 0; call < SHIM_COSTLY_CALLS; call++)
             ck_assert_int_eq(shim_count((shim_call)call), call == SHIM_LAUNCH);
         expect_kept(&s);
     }

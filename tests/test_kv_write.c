@@ -266,7 +266,7 @@ START_TEST(a_prepared_write_only_launches_at_any_length)
     shim_reset();
     expect_ok(far_write_kv(context, &prompt.call, NULL));
     expect_ok(far_write_kv(context, &step.call, NULL));
-    for (int call = 0; call < SHIM_CALLS; call++)
+    for (int call = 0; call < SHIM_COSTLY_CALLS; call++)
         ck_assert_int_eq(shim_count((shim_call)call), call == SHIM_LAUNCH ? 2 : 0);
     expect_stored(&prompt);
     expect_stored(&step);

@@ -1,22 +1,34 @@
-/* The test program defines a few OpenCL functions itself and forwards them to the real ones, so that a test can count
- * the library's calls and make them fail. Each test starts with no counts and no faults. */
+/* The test program stands between the libraries and both OpenCL and the host's allocator, so that a test can count
+ * their calls, make them fail, and see what they leave behind. Each test starts with no counts and no faults. */
 #ifndef TESTS_SHIM_H
 #define TESTS_SHIM_H
 
 #include <farattn/base.h>
 #include <limits.h>
 
+/* Releases are not among these: a caller could do nothing about their failure. */
 typedef enum shim_call {
+    SHIM_CONTEXT,
+    SHIM_QUEUE,
     SHIM_PROGRAM_FROM_SOURCE,
+    SHIM_PROGRAM_FROM_BINARY,
     SHIM_BUILD,
+    SHIM_KERNEL,
     SHIM_BUFFER,
     SHIM_LAUNCH,
     SHIM_COPY,
-    SHIM_MARKER,
+    SHIM_WRITE, /* a fill, or a write that does not block */
+    SHIM_UNMAP,
+    SHIM_MARKER, /* or barrier */
     SHIM_FLUSH,
-    SHIM_QUEUE,
     SHIM_FINISH,
-    SHIM_WAIT, /* all else that makes the host wait for the device or fetches its data; only counted */
+    SHIM_WAIT, /* all else that makes the host wait for the device or fetches its data */
+
+    SHIM_COSTLY_CALLS,
+    SHIM_QUERY = SHIM_COSTLY_CALLS,
+    SHIM_ARGUMENT,
+    SHIM_RETAIN,
+    SHIM_ALLOCATION, /* on the host, by the libraries, Jansson, the tests or Check; not by a driver */
     SHIM_CALLS,
 } shim_call;
 
@@ -31,6 +43,10 @@ typedef struct shim_fault {
 
 void shim_inject(shim_fault fault);
 
+/* Is asked about every call that no fault refuses, and gives its error or CL_SUCCESS. It must not allocate. */
+typedef cl_int shim_oracle(shim_call call, const char *function);
+void shim_consult(shim_oracle *oracle);
+
 /* Calls since the last reset, refused ones included. */
 int shim_count(shim_call call);
 
@@ -41,6 +57,25 @@ typedef struct shim_memory {
 } shim_memory;
 
 shim_memory shim_allocated(void);
+
+typedef enum shim_object {
+    HELD_CONTEXTS,
+    HELD_QUEUES,
+    HELD_PROGRAMS,
+    HELD_KERNELS,
+    HELD_BUFFERS,
+    HELD_MAPPINGS,
+    HELD_EVENTS,
+    HELD_HOST_BLOCKS,
+    SHIM_OBJECTS,
+} shim_object;
+
+/* References taken less references given back. No reset clears it, and only its changes have meaning. */
+int shim_held(shim_object object);
+
+/* Until the next reset, a source or binary that the process has built on this OpenCL context gives the same program
+ * again, and building that takes no time. For one thread. */
+void shim_reuse_programs(cl_context context);
 
 /* The queue of the latest copy between buffers. */
 cl_command_queue shim_copy_queue(void);
