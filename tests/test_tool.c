@@ -223,7 +223,7 @@ START_TEST(commands_explain_themselves)
 {
     const char *const expected[][2] = {
         {"--help", "bench"},
-        {"run --help", "Examples:\n  farattn run"},
+        {"run --help", "\n  farattn run --q"},
         {"bench --help", "--streaming"},
         {"bench --list", "streaming-128k"},
         {"bench --batch 1000000 --keys 1000000", "needs 32768000"},

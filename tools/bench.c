@@ -118,13 +118,13 @@ const command bench_command = {
     .name = "bench",
     .summary = "Times workloads on random inputs, and checks sampled rows against float64.",
     .usage = "bench [WORKLOAD...] [OPTION...]",
-    .examples = "  farattn bench                                 what fits the device in about a minute\n"
+    .examples = "  farattn bench  # what fits the device in about a minute\n"
                 "  farattn bench causal-16k --dtype bf16 --json\n"
-                "  farattn bench causal-4k --unfused             what fusion buys on this device\n"
+                "  farattn bench causal-4k --unfused  # what fusion buys on this device\n"
                 "  farattn bench decode-b32 --kv-type q8_0 --page-size 32 --ragged\n"
                 "  farattn bench --heads 16 --kv-heads 4 --keys 8192 --dim 64 --causal\n"
                 "  farattn bench --keys 32768 --structured --vertical-slash 500,700 --launches\n"
-                "  farattn bench --sweep --seed 7 --seconds 120  shapes that nobody tuned for\n",
+                "  farattn bench --sweep --seed 7 --seconds 120  # shapes that nobody tuned for\n",
     .takes_operands = true,
     .main = bench_main,
 };

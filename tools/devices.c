@@ -108,6 +108,6 @@ const command devices_command = {
     .summary = "Lists the OpenCL devices, with their limits and paths.",
     .usage = "devices",
     .examples = "  farattn devices\n"
-                "  farattn demo --device 0     use an index from the list\n",
+                "  farattn demo --device 0  # an index from the list\n",
     .main = devices_main,
 };

@@ -12,7 +12,11 @@ static void print_commands(FILE *stream)
     for (size_t i = 0; i < COUNT_OF(commands); i++)
         fprintf(stream, "  %-9s%s\n", commands[i]->name, commands[i]->summary);
     fputs("\n`farattn COMMAND --help` shows options and examples, and `farattn --version` the version.\n"
-          "The exit status is 0, 1 after a failure at run time, or 2 for bad input.\n",
+          "The exit status is 0, 1 after a failure at run time, or 2 for bad input.\n"
+          "\nExamples:\n"
+          "  farattn devices\n"
+          "  farattn demo\n"
+          "  farattn bench --heads 8 --keys 4096 --causal\n",
           stream);
 }
 

@@ -223,13 +223,16 @@ const command run_command = {
     .summary = "Computes attention over arrays in NumPy's .npy files.",
     .usage = "run --q FILE --k FILE --v FILE --out FILE [OPTION...]",
     .examples =
+        "  python3 -c \"import numpy as np; [np.save(x, np.random.randn(1, 4, 4096, 64)) for x in 'qkv']\"\n"
+        "  python3 -c \"import numpy as np; np.save('lengths', [3000]); np.save('mask', np.arange(4096) < 3000)\"\n"
+        "  echo '[{\"0\": [\"vertical_and_slash\", 100, 300, 1]}]' >p.json\n"
         "  farattn run --q q.npy --k k.npy --v v.npy --out out.npy --causal\n"
         "  farattn run --q q.npy --k k.npy --v v.npy --out out.npy --causal --kv-lengths lengths.npy\n"
         "  farattn run --q q.npy --k k.npy --v v.npy --out out.npy --mask mask.npy --softcap 30 --alibi\n"
         "  farattn run --q q.npy --k k.npy --v v.npy --out out.npy --lse lse.npy --streaming 128,3968\n"
         "  farattn run --q q.npy --k k.npy --v v.npy --out out.npy --causal --rerope 2048 --rope-base 500000\n"
         "  farattn run --q q.npy --k k.npy --v v.npy --out out.npy --vertical-slash 500,700 --report\n"
-        "  farattn run --q q.npy --k k.npy --v v.npy --out out.npy --patterns p.json --layer 3 --picture 0.png\n"
+        "  farattn run --q q.npy --k k.npy --v v.npy --out out.npy --patterns p.json --layer 0 --picture 0.png\n"
         "  farattn run --q q.npy --k k.npy --v v.npy --out /dev/null --dtype bf16 --time\n",
     .main = run_main,
 };

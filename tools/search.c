@@ -169,7 +169,7 @@ const command search_command = {
     .usage = "search FOLDER... --out FILE [OPTION...]\n\n"
              "A FOLDER is named layer-N and holds q.npy, k.npy and v.npy, each [1, heads, tokens, dim], or it holds\n"
              "such folders. After an interruption the same command resumes with the first unfinished layer.",
-    .examples = "  tools/capture.py save book.txt capture --layer 0 --layer 1 --tokens 8192\n"
+    .examples = "  tools/capture.py save /usr/share/common-licenses/GPL-3 capture --layer 0 --layer 1 --tokens 8192\n"
                 "  farattn search capture --out patterns.json\n"
                 "  farattn search capture/layer-1 --method v2 --layers 30 --dtype f16 --out patterns-v2.json\n",
     .takes_operands = true,

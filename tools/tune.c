@@ -163,7 +163,7 @@ const command tune_command = {
     .name = "tune",
     .summary = "Searches for faster tiles on this device, and writes them to a tuning file.",
     .usage = "tune [WORKLOAD...] --out FILE [OPTION...]",
-    .examples = "  farattn tune --out tuning.json                usual workloads, for up to ten minutes\n"
+    .examples = "  farattn tune --out tuning.json  # usual workloads, for up to ten minutes\n"
                 "  farattn tune causal-4k decode-b32 --dtype bf16 --seconds 120 --out tuning.json\n"
                 "  farattn tune --heads 16 --keys 8192 --dim 80 --causal --tuning tuning.json --out tuning.json\n"
                 "  farattn bench causal-4k --tuning tuning.json\n",
