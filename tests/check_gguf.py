@@ -1,13 +1,11 @@
 """Checks q8_0 and q4_0 bit for bit against the gguf package, both ways, on the host and on the best device."""
 
-import argparse
-import ctypes
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+from farattn import device_tensor, far, handle
 from gguf import GGMLQuantizationType, quants
 from numpy.typing import NDArray
 
@@ -16,74 +14,29 @@ Array = NDArray[Any]
 BLOCK = 32
 DIM = 4 * BLOCK
 SAMPLES = 4096  # blocks of each kind
-F32, F16, Q8_0, Q4_0 = 1, 2, 8, 9  # far_type
+F32, F16, Q8_0, Q4_0 = far.FAR_F32, far.FAR_F16, far.FAR_Q8_0, far.FAR_Q4_0
 FLOATS: dict[int, type[np.floating[Any]]] = {F32: np.float32, F16: np.float16}
 FORMATS = {Q8_0: (GGMLQuantizationType.Q8_0, 127), Q4_0: (GGMLQuantizationType.Q4_0, 8)}  # and the peak's steps
 
-Shape = ctypes.c_int64 * 4
+
+def on_host(source: Array, given: int, wanted: int, like: Array) -> Array:
+    """Takes an array of far_type `given`, and returns one of far_type `wanted` shaped as `like`."""
+    result = np.empty_like(like)
+    far.far_convert(wanted, result.ctypes, given, source.ctypes, len(source) * BLOCK)
+    return result
 
 
-class Tensor(ctypes.Structure):
-    _fields_ = (
-        ("buffer", ctypes.c_void_p),
-        ("offset", ctypes.c_uint64),
-        ("type", ctypes.c_int),
-        ("shape", Shape),
-        ("strides", Shape),
-    )
-
-
-class OptionalReal(ctypes.Structure):
-    _fields_ = (("value", ctypes.c_double), ("set", ctypes.c_bool))
-
-
-class KvWrite(ctypes.Structure):
-    _fields_ = (
-        *((name, Tensor) for name in ("k", "v", "k_cache", "v_cache", "slots")),
-        ("vllm_layout", ctypes.c_bool),
-        ("k_scale", OptionalReal),
-        ("v_scale", OptionalReal),
-        ("picks", Tensor),
-    )
-
-
-class Library:
-    """Each conversion takes an array of far_type `given`, and returns one of far_type `wanted` shaped as `like`."""
-
-    def __init__(self, path: str) -> None:
-        self.dll = ctypes.CDLL(path)
-        self.dll.far_error_message.restype = ctypes.c_char_p
-        self.context = ctypes.c_void_p()
-        self.call("far_context_create", None, ctypes.byref(self.context))
-
-    def call(self, function: str, *arguments: object) -> None:
-        if getattr(self.dll, function)(*arguments) != 0:
-            raise RuntimeError(f"{function}: {self.dll.far_error_message().decode()}")
-
-    @contextmanager
-    def tensor(self, kind: int, blocks: int) -> Iterator[Tensor]:
-        tensor = Tensor()
-        self.call("far_tensor_alloc", self.context, kind, Shape(1, 1, blocks * BLOCK // DIM, DIM), ctypes.byref(tensor))
-        try:
-            yield tensor
-        finally:
-            self.dll.far_tensor_free(ctypes.byref(tensor))
-
-    def on_host(self, source: Array, given: int, wanted: int, like: Array) -> Array:
-        result = np.empty_like(like)
-        self.call("far_convert", wanted, result.ctypes, given, source.ctypes, ctypes.c_size_t(len(source) * BLOCK))
-        return result
-
-    def on_device(self, source: Array, given: int, wanted: int, like: Array) -> Array:
-        result = np.empty_like(like)
-        with self.tensor(given, len(source)) as before, self.tensor(wanted, len(source)) as after:
-            self.call("far_tensor_upload", self.context, ctypes.byref(before), given, source.ctypes)
-            if wanted in FORMATS:
-                self.call("far_write_kv", self.context, ctypes.byref(KvWrite(k=before, k_cache=after)), None)
-            else:
-                self.call("far_copy", self.context, ctypes.byref(after), ctypes.byref(before), None)
-            self.call("far_tensor_download", self.context, ctypes.byref(after), wanted, result.ctypes)
-        return result
+def on_device(context: Any, source: Array, given: int, wanted: int, like: Array) -> Array:
+    result = np.empty_like(like)
+    shape = 1, 1, len(source) * BLOCK // DIM, DIM
+    with device_tensor(context, given, shape) as before, device_tensor(context, wanted, shape) as after:
+        far.far_tensor_upload(context, before, given, source.ctypes)
+        if wanted in FORMATS:
+            far.far_write_kv(context, far.far_kv_write(k=before, k_cache=after), None)
+        else:
+            far.far_copy(context, after, before, None)
+        far.far_tensor_download(context, after, wanted, result.ctypes)
+    return result
 
 
 def float_blocks(peak_steps: int) -> dict[str, Array]:
@@ -127,25 +80,23 @@ def conversions() -> Iterator[tuple[str, Array, int, int, Array]]:
         yield f"{ggml_type.name} to float32", stored, kind, F32, quants.dequantize(stored, ggml_type)
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("library", help="the path of libfarattn.so")
-    library = Library(parser.parse_args().library)
+def compare(context: Any) -> int:
     np.seterr(over="ignore")  # steps past f16's range are among the cases
 
     compared = failures = 0
     for name, source, given, wanted, expected in conversions():
-        for convert in library.on_host, library.on_device:
-            result = convert(source, given, wanted, expected)
+        arguments = source, given, wanted, expected
+        for place, result in ("host", on_host(*arguments)), ("device", on_device(context, *arguments)):
             wrong = np.flatnonzero((result.view(np.uint8) != expected.view(np.uint8)).any(axis=1))
             compared += len(source)
             failures += len(wrong)
             if len(wrong):
-                print(f"{name}, {convert.__name__}: {len(wrong)} blocks differ. The first, ours and gguf's:")
+                print(f"{name}, on the {place}: {len(wrong)} blocks differ. The first, ours and gguf's:")
                 print(source[wrong[0]], result[wrong[0]], expected[wrong[0]], sep="\n")
     print(f"{compared - failures} of {compared} blocks are gguf's")
     return 1 if failures else 0
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    with handle("far_context", None) as context:
+        sys.exit(compare(context))
