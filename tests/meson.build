@@ -147,9 +147,12 @@ test_program = executable(
   ],
 )
 
+# The drivers' suites take longest, and would leave the other cores idle if they began last.
+host_test = {'suite': 'host', 'timeout': 1200}
+driver_test = {'suite': 'drivers', 'timeout': 1200, 'priority': 1}
 foreach suite : suites + driver_suites
   foreach part : parts.get(suite, [suite])
-    test(part, test_program, args: part, depends: tool, suite: suite in suites ? 'host' : 'drivers', timeout: 1200)
+    test(part, test_program, args: part, depends: tool, kwargs: suite in suites ? host_test : driver_test)
   endforeach
 endforeach
 
