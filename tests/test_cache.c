@@ -43,6 +43,17 @@ START_TEST(a_second_context_compiles_nothing)
 }
 END_TEST
 
+static void free_matches(void *matches) { globfree(matches); }
+
+/* At least one, and then NULL. */
+static char **entries_in(const char *folder)
+{
+    glob_t *matches = test_memory(1, sizeof *matches);
+    ck_assert_int_eq(glob(format("%s/*", folder), 0, NULL, matches), 0);
+    defer(free_matches, matches);
+    return matches->gl_pathv;
+}
+
 typedef enum damage { EMPTIED, TRUNCATED, LAST_BYTE_FLIPPED, OTHER_DRIVER, DAMAGES } damage;
 
 static void damage_file(const char *path, damage kind)
@@ -66,14 +77,29 @@ START_TEST(damaged_entries_are_rebuilt)
     const char *folder = temporary_folder();
     run_with_cache(folder, FAR_PATH_AUTO);
     for (damage kind = EMPTIED; kind < DAMAGES; kind++) {
-        glob_t entries;
-        ck_assert_int_eq(glob(format("%s/*", folder), 0, NULL, &entries), 0);
-        for (size_t i = 0; i < entries.gl_pathc; i++)
-            damage_file(entries.gl_pathv[i], kind);
-        globfree(&entries);
+        for (char **entry = entries_in(folder); *entry; entry++)
+            damage_file(*entry, kind);
         expect_rebuild_with_warning(folder);
         expect_hit(folder, FAR_PATH_AUTO);
     }
+}
+END_TEST
+
+/* Its checksum is right, so only the key that it records tells it from the one that is wanted. */
+START_TEST(an_intact_entry_of_another_kernel_is_rebuilt)
+{
+    const char *folder = temporary_folder(), *other_folder = temporary_folder();
+    const test_problem p = problem_create(ramp);
+    far_context *other = fresh_context((far_context_options){.cache_folder = other_folder}, NULL);
+    expect_ok(far_copy(other, &p.call.out, &p.call.q, &(far_call){.prepare = true}));
+    size_t size = 0;
+    const char *foreign = read_file(entries_in(other_folder)[0], &size);
+
+    run_with_cache(folder, FAR_PATH_AUTO);
+    for (char **entry = entries_in(folder); *entry; entry++)
+        write_file(*entry, foreign, size);
+    expect_rebuild_with_warning(folder);
+    expect_hit(folder, FAR_PATH_AUTO);
 }
 END_TEST
 
@@ -123,6 +149,7 @@ SUITE("cache")
 {
     add_on_paths(suite, a_second_context_compiles_nothing);
     add_test(suite, damaged_entries_are_rebuilt);
+    add_test(suite, an_intact_entry_of_another_kernel_is_rebuilt);
     add_test(suite, an_entry_that_the_driver_refuses_is_rebuilt);
     add_test(suite, a_folder_that_cannot_be_made_costs_only_a_warning);
     add_test(suite, processes_share_an_empty_folder);
