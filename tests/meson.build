@@ -33,6 +33,8 @@ suites = [
   'fallback',
   'calls',
   'queues',
+  'threads',
+  'properties',
   'cache',
   'contexts',
   'answers',
@@ -81,11 +83,13 @@ parts = {
   'layer': ['layer', 'layer_caches'],
   'fallback': ['fallback', 'sparse_fallback', 'sparse_builds', 'sparse_rungs', 'batch_fallback', 'option_fallback'],
   'calls': ['calls', 'sparse_calls', 'batch_calls', 'option_calls'],
+  'properties': ['cutting', 'covering'],
   'kv_cache': ['kv_cache', 'kv_cache_types', 'kv_cache_options'],
 }
 
-# These restart the program under another driver or a small stack, which a sanitized build does not survive.
-driver_suites = ['races', 'limits']
+# These restart the program under another driver or a small stack, which a sanitized build does not survive, or measure
+# the allocator, which it replaces.
+driver_suites = ['races', 'limits', 'memory']
 
 sources = files(
   'support/array.c',
@@ -133,7 +137,7 @@ test_program = executable(
   sources,
   c_args: ['-DTEST_DATA="@0@"'.format(test_data), has_clblast],
   link_args: '-Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=strdup,--wrap=free', # see shim_host.c
-  include_directories: '../tools',
+  include_directories: ['../src', '../tools'],
   dependencies: [
     farattn_model_static_dep,
     reference_dep,

@@ -3,8 +3,6 @@
 #include "support/scoring.h"
 #include "support/shim.h"
 
-#include <pthread.h>
-
 static void expect_no_setup_since_reset(void)
 {
     ck_assert_int_eq(shim_count(SHIM_BUILD), 0);
@@ -157,38 +155,6 @@ START_TEST(streaming_is_one_launch)
 }
 END_TEST
 
-typedef struct worker {
-    pthread_t thread;
-    far_context *context;
-    test_problem problem;
-    far_status status;
-} worker;
-
-static void *attend_repeatedly(void *argument)
-{
-    worker *w = argument;
-    for (int i = 0; i < 10 && w->status == FAR_OK; i++)
-        w->status = far_attend(w->context, &w->problem.call, NULL);
-    return NULL;
-}
-
-START_TEST(threads_share_a_context)
-{
-    far_context *context = context_on(rig.queue, _i, NULL);
-    worker workers[4];
-    for (int i = 0; i < COUNT(workers); i++)
-        workers[i] = (worker){.context = context, .problem = problem_create((test_case){"thread", 1 + i, 3000 + i})};
-    for (int i = 0; i < COUNT(workers); i++)
-        ck_assert_int_eq(pthread_create(&workers[i].thread, NULL, attend_repeatedly, &workers[i]), 0);
-    for (int i = 0; i < COUNT(workers); i++)
-        pthread_join(workers[i].thread, NULL);
-    for (int i = 0; i < COUNT(workers); i++) {
-        expect_ok(workers[i].status);
-        expect_attention("thread", &workers[i].problem, 1);
-    }
-}
-END_TEST
-
 PART_SUITE(calls)
 {
     add_on_paths(suite, a_prepared_call_only_enqueues);
@@ -197,7 +163,6 @@ PART_SUITE(calls)
     add_on_paths(suite, the_callers_scratch_replaces_the_pool);
     add_on_paths(suite, callbacks_see_builds_launches_and_errors);
     add_on_paths(suite, streaming_is_one_launch);
-    add_on_paths(suite, threads_share_a_context);
 }
 
 START_TEST(a_prepared_sparse_call_only_enqueues) { expect_preparation_to_last(_i, mixed_heads); }

@@ -4,7 +4,6 @@
 #include "support/shim.h"
 
 #include <math.h>
-#include <pthread.h>
 #include <stdlib.h>
 
 #define CONTEXT (rig.contexts[FAR_PATH_AUTO])
@@ -141,38 +140,6 @@ START_TEST(steps_keep_their_events)
         expect_cl(clWaitForEvents(1, &done));
     }
     judge_model(self, 0);
-}
-END_TEST
-
-static void *repeat_step(void *model)
-{
-    const test_model *self = model;
-    const far_layer_step step = whole_step(self, 0);
-    far_status status = FAR_OK;
-    for (int i = 0; i < 20 && status == FAR_OK; i++)
-        status = far_layer_forward(self->layer, &step, NULL);
-    return status == FAR_OK ? model : NULL;
-}
-
-START_TEST(threads_take_turns)
-{
-    enum { THREADS = 3 };
-    test_model *models[THREADS];
-    pthread_t threads[THREADS];
-    void *results[THREADS];
-    for (int i = 0; i < THREADS; i++) {
-        layer_case spec = usual;
-        spec.attention.name = format("thread %d", i);
-        models[i] = model_create(spec, CONTEXT);
-    }
-    for (int i = 0; i < THREADS; i++)
-        ck_assert_int_eq(pthread_create(&threads[i], NULL, repeat_step, models[i]), 0);
-    for (int i = 0; i < THREADS; i++)
-        pthread_join(threads[i], &results[i]);
-    for (int i = 0; i < THREADS; i++) {
-        ck_assert_ptr_nonnull(results[i]);
-        judge_model(models[i], 0);
-    }
 }
 END_TEST
 
@@ -419,7 +386,6 @@ SUITE("layer_calls")
     add_test(suite, y_may_be_x);
     add_test(suite, a_nan_does_not_outlive_its_step);
     add_rows(suite, steps_keep_their_events, QUEUE_ORDERS);
-    add_test(suite, threads_take_turns);
     add_test(suite, nothing_keeps_an_opencl_context_alive);
     add_test(suite, a_process_may_exit_with_a_layer_alive);
     add_test(suite, bad_options_are_refused);
