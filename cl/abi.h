@@ -166,9 +166,9 @@ typedef struct far_grid {
     int batches, heads, queries, keys; /* with a plan, the last two are bounds */
     int q_group, k_group;              /* head h of the result uses head h / group of Q, and of K and V */
     int first_listed, listed_heads;    /* unless 0, the launch covers only these heads: see far_head */
-    int items;
-    int pack, pack_reciprocal; /* 2^16 / pack, rounded up */
-    int packs_a_key_head;      /* of which the last may be short */
+    int items;                         /* of this launch: see far_stint. With a plan, a bound */
+    int pack, pack_reciprocal;         /* 2^16 / pack, rounded up */
+    int packs_a_key_head;              /* of which the last may be short */
     int block_tokens;
     far_cut cut;
 
@@ -178,6 +178,14 @@ typedef struct far_grid {
 
     unsigned plan, sequences; /* the latter is 0 without a plan */
 } far_grid;
+
+/* One launch's share of long work. Its items count from `first_item`. */
+typedef struct far_stint {
+    int first_item;
+    unsigned paused; /* where its items pause, in the plan's scratch: see cl/feed.cl */
+    short segments;  /* after which they do, unless 0 */
+    short resumes;   /* whether they have begun in an earlier launch */
+} far_stint;
 
 enum { FAR_PART_HEAD = FAR_ARRAY_UNIT / sizeof(float) };
 
@@ -272,8 +280,10 @@ typedef struct far_sparse_scratch {
     int strip_rows;
     int max_columns, max_offsets, plan_words;
     int block_size, max_blocks;
-    int bitmap_words, unused;
 } far_sparse_scratch;
+
+/* Of column_bits and of offset_bits. A tile reads three words from any key. */
+static inline int far_bitmap_words(int keys) { return keys / 32 + 4; }
 
 /* To divide is to multiply by `power`, a power of two, and then divide by `significand`, which is from 1 to 4. */
 typedef struct far_divisor {
@@ -459,7 +469,7 @@ typedef struct far_params {
     float lse_unit; /* ln 2 for a natural lse, 1 for base 2 */
     short reads_state, writes_state;
     int evicts_keys_first; /* from the cache, in the mma path's steps */
-    int unused;
+    far_stint stint;
 } far_params;
 
 #endif

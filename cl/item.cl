@@ -25,7 +25,11 @@ INLINE far_sizes sizes_of(const job *j, const block *b) { return sequence_of(j, 
 /* The position of the sequence's query 0. */
 INLINE int offset_of(const job *j, const block *b) { return j->scoring.offset + sequence_of(j, b->batch).offset; }
 
-INLINE int item_count(const job *j) { return j->is_planned ? plan_of(j)->items : j->grid.items; }
+/* Of this launch. Past the end of a plan it is negative. */
+INLINE int item_count(const job *j)
+{
+    return j->is_planned ? min(plan_of(j)->items - j->stint.first_item, j->grid.items) : j->grid.items;
+}
 
 INLINE uint pack_count(const job *j)
 {
@@ -37,6 +41,7 @@ INLINE block block_at(const job *j, uint item, int block_index)
 {
     const far_grid *grid = &j->grid;
     const uint packs = pack_count(j);
+    item += j->stint.first_item;
 
     /* With a plan, each sequence is like a launch of its own. */
     const uint first_batch = j->is_planned ? plan_entries(j)[item / packs] : 0;

@@ -9,6 +9,7 @@ typedef struct {
     far_positioning positions;
     far_scoring scoring;
     far_grid grid;
+    far_stint stint;
     far_band band;
     far_paging paging;
     float scale, v_scale, lse_unit;
@@ -47,6 +48,7 @@ typedef struct {
                 params.of.positions, \
                 params.scoring, \
                 params.grid, \
+                params.stint, \
                 params.band, \
                 params.paging, \
                 params.scale, \

@@ -7,7 +7,7 @@ KERNEL merge(JOB_ARGUMENTS)
 
     /* Work-items past the last row repeat its reads, as all must reach the barrier. */
     const bool has_columns = is_present(&j.out) || is_present(&j.o), adds = is_present(added_l(&j));
-    const int wanted = has_columns ? get_global_id(0) / ROW_THREADS : get_global_id(0);
+    const int wanted = has_columns ? work_item(&j) / ROW_THREADS : work_item(&j);
     const int lane = has_columns ? get_local_id(0) % ROW_THREADS : 0;
     const int row = min(wanted, grid->batches * grid->heads * grid->queries - 1), sequence = row / grid->queries;
     const place at = {sequence / grid->heads, sequence % grid->heads, row % grid->queries, wanted == row};

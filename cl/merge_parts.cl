@@ -2,7 +2,7 @@
 KERNEL merge_parts(JOB_ARGUMENTS)
 {
     DECLARE_JOB(j);
-    const uint row = get_global_id(0) / ROW_THREADS, token = row / j.grid.heads;
+    const uint row = work_item(&j) / ROW_THREADS, token = row / j.grid.heads;
     place at = {token / j.grid.queries, row % j.grid.heads, token % j.grid.queries};
     at.live = token < (j.is_planned ? plan_of(&j)->split_tokens : j.grid.batches * j.grid.queries);
     if (j.is_planned && at.live) {

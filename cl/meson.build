@@ -10,6 +10,7 @@ kernel_files = [
   'cut.h',
   'dropout.cl',
   'epilogue.cl',
+  'feed.cl',
   'formats.cl',
   'item.cl',
   'job.cl',

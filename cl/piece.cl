@@ -21,6 +21,12 @@ INLINE const tensor *sin_table(const job *j) { return &j->v; }
 INLINE const tensor *position_ids(const job *j) { return &j->m; }
 INLINE const tensor *key_position_ids(const job *j) { return &j->l; }
 
+/* Like get_global_id(), but through all launches of long work. */
+INLINE ulong work_item(const job *j)
+{
+    return (ulong)(j->stint.first_item + get_group_id(0)) * THREADS + get_local_id(0);
+}
+
 /* One of `each` pieces of work for every head of the launch. */
 typedef struct {
     int batch, head, index;
@@ -30,6 +36,7 @@ typedef struct {
 /* Each head starts a new work-group, in which `size` work-items do a piece together. */
 INLINE piece piece_at(const job *j, uint group, int each, int size)
 {
+    group += j->stint.first_item;
     const uint together = THREADS / size, groups_a_head = DIVIDE_UP(each, together), sequence = group / groups_a_head;
     const int index = (group - sequence * groups_a_head) * together + get_local_id(0) / size;
     const int heads = j->grid.listed_heads ? j->grid.listed_heads : j->grid.heads;

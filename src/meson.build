@@ -19,6 +19,8 @@ sources = files(
   'engine/source.c',
   'engine/sparse.c',
   'engine/sparse_scratch.c',
+  'engine/speed.c',
+  'engine/stints.c',
   'engine/utility.c',
   'engine/variant.c',
   'ops/attend.c',

@@ -171,11 +171,12 @@ KERNEL write_kv(JOB_ARGUMENTS)
     DECLARE_JOB(j);
     const far_writing writing = params.of.writing;
 #if SHARERS == 1
-    const uint each = DIVIDE_UP(j.grid.items, (uint)get_num_groups(0)), first = get_global_id(0) * each;
+    const uint each = DIVIDE_UP(j.grid.items, (uint)get_num_groups(0));
+    const uint first = j.stint.first_item * THREADS + get_global_id(0) * each;
     for (uint index = first; index < first + each; index++)
         write_piece(&j, &writing, index, memory);
 #else
-    write_piece(&j, &writing, (uint)get_global_id(0) / SHARERS, memory);
+    write_piece(&j, &writing, work_item(&j) / SHARERS, memory);
     END_DIVERGENCE();
 #endif
 }

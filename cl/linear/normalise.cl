@@ -144,7 +144,7 @@ INLINE share share_of(const job *j, far_normalising of, uint sharers)
     const bool is_token_major = j->q.head_stride < j->q.token_stride;
     const uint inner = is_token_major ? j->grid.heads : j->grid.queries,
                outer = is_token_major ? j->grid.queries : j->grid.heads;
-    const uint id = get_local_id(0), row = get_global_id(0) >> (31 - clz(sharers)), line = row / inner;
+    const uint id = get_local_id(0), row = work_item(j) >> (31 - clz(sharers)), line = row / inner;
     const uint batch = line / outer, across = row % inner, down = line % outer;
     const uint head = is_token_major ? across : down, token = is_token_major ? down : across;
     return (share){.x = row_at(&j->q, batch, head, token),

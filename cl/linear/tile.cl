@@ -16,15 +16,24 @@ typedef struct {
 
 typedef struct {
     const tensor *x, *weight, *bias, *y;
-    int batches, tokens, inputs, outputs, tiles;
+    int batches, tokens, inputs, outputs;
+    int first_tile, tiles; /* of this launch */
     float clip;
 } projection;
 
 INLINE projection projection_of(const job *j, far_projecting of)
 {
-    return (projection){&j->q,           &j->k,           &j->bias,          &j->out,
-                        j->grid.batches, j->grid.queries, j->q.format.width, j->out.format.width,
-                        j->grid.items,   of.clip};
+    return (projection){&j->q,
+                        &j->k,
+                        &j->bias,
+                        &j->out,
+                        j->grid.batches,
+                        j->grid.queries,
+                        j->q.format.width,
+                        j->out.format.width,
+                        j->stint.first_item,
+                        j->grid.items,
+                        of.clip};
 }
 
 INLINE int stage_count(const projection *p) { return DIVIDE_UP(p->inputs, TILE_DEPTH); }
@@ -40,6 +49,7 @@ typedef struct {
 
 INLINE corner corner_of(const projection *p, uint tile)
 {
+    tile += p->first_tile;
     const uint down = DIVIDE_UP(p->tokens, TILE_ROWS), band_tiles = BAND * DIVIDE_UP(p->outputs, TILE_COLUMNS);
     const uint top = tile / band_tiles * BAND, within = tile % band_tiles;
     const uint height = min(p->batches * down - top, (uint)BAND), row = top + within % height;

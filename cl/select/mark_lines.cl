@@ -12,7 +12,7 @@ INLINE uint bits_of(global const int *sorted, int length, int first, bool backwa
 KERNEL mark_lines(JOB_ARGUMENTS)
 {
     DECLARE_JOB(j);
-    const piece p = piece_at(&j, get_group_id(0), j.sparse.bitmap_words, 1);
+    const piece p = piece_at(&j, get_group_id(0), far_bitmap_words(j.grid.keys), 1);
     if (!p.live)
         return;
     global uint *column_bits = array_at(&j, j.sparse.column_bits, p.batch, p.head);

@@ -23,6 +23,8 @@ typedef struct far_launch {
     const struct far_tuning_entry *tile; /* its class and shape; NULL if it cannot be tuned, or is a fallback */
 } far_launch;
 
+enum { FAR_USUAL_LAUNCH_MS = 1000 }; /* half of what a display's watchdog allows */
+
 typedef struct far_context_options {
     /* The app's own queue, which the context retains. Without one the context makes an in-order queue on `device`, or
      * on the best device, with event timing if `profiling`; with one, those two must agree with it or be left out. */
@@ -41,6 +43,10 @@ typedef struct far_context_options {
     void (*log)(void *user, far_log_level level, const char *message);
     void (*on_launch)(void *user, const far_launch *launch);
     void *user;
+
+    /* Long work is cut into launches that take no longer than this, by a cautious estimate from the device's facts. It
+     * changes no bit of a result. 0 means FAR_USUAL_LAUNCH_MS, and INFINITY lifts the limit. */
+    double max_launch_ms;
 } far_context_options;
 
 /* `options` may be NULL. */

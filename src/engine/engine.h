@@ -56,7 +56,8 @@ typedef struct far_task {
     far_given_masks masks;
     far_matrix matrix;
     far_walk walk;
-    int kind; /* of the sequences that a launch covers: FAR_PROMPTS and so on */
+    int64_t walked_keys; /* the most that a row block visits, where the table of heads decides that */
+    int kind;            /* of the sequences that a launch covers: FAR_PROMPTS and so on */
     bool is_invariant;
     bool prepares_pattern; /* if so, it may leave a forced path that objects to it */
 } far_task;

@@ -4,10 +4,13 @@
 #include "engine/layout.h"
 #include "engine/path.h"
 #include "engine/plan.h"
+#include "engine/speed.h"
+#include "engine/stints.h"
 #include "engine/utility.h"
 #include "runtime/workspace.h"
 
 #include <farattn/attention.h>
+#include <math.h>
 #include <string.h>
 
 /* A bound on the items may be far too high, and even work-groups that find none take time. */
@@ -92,8 +95,49 @@ static far_plan_bounds cut_uniform(far_task *task, far_cutter cutter)
     return (far_plan_bounds){(int64_t)grid->batches * cut.parts * cut.ranks, split_tokens, split_tokens * cut.parts};
 }
 
+/* The most keys that an item walks through, unless its rows are exempt from the band. */
+static int64_t walked_keys(const far_task *task, far_cutter cutter)
+{
+    if (!far_walk_splits(task->walk))
+        return task->walked_keys;
+    const far_grid *grid = &task->params.grid;
+    const far_band *band = &task->params.band;
+    const far_planning *planning = &task->batch.planning;
+    const double width =
+        far_task_is_ragged(task) ? (double)planning->high - (double)planning->low : (double)band->high - band->low;
+    int64_t keys = (int64_t)fmin(width, grid->keys) + cutter.item_tokens;
+    if (grid->cut.parts > 1)
+        keys = far_min(keys, grid->cut.part_keys);
+    keys = far_min(keys + band->sink_keys + cutter.tile_keys, grid->keys);
+    return task->walk == FAR_WALK_BAND ? keys : 2 * keys; /* ReRoPE walks twice */
+}
+
+static far_load load_of(const far_task *task, const far_variant *variant, const far_device *device, far_cutter cutter,
+                        far_plan_bounds bounds)
+{
+    const far_grid *grid = &task->params.grid;
+    const int64_t exempt_rows = far_max(task->params.band.sink_rows, task->params.band.dense_rows);
+    const int64_t usual = far_divide_up(far_max(walked_keys(task, cutter), 1), cutter.tile_keys);
+    const int64_t longest = far_max(usual, exempt_rows ? far_divide_up(grid->keys, cutter.tile_keys) : 0);
+    const double segment_ms = far_segment_ms(device, variant);
+    far_load load = {.items = far_min(bounds.entries * cutter.packs, INT32_MAX),
+                     .wave = resident_groups(variant, device),
+                     .run = (int64_t)grid->cut.ranks * grid->cut.section,
+                     .item_ms = (double)longest * segment_ms,
+                     .segments = far_paused_bytes(variant) ? longest : 0};
+    if (far_paths[variant->path]->persistent)
+        load.max_groups = load.wave;
+    else if (far_task_is_ragged(task))
+        load.max_groups = MAX_PLANNED_WAVES * load.wave;
+
+    const int64_t long_ranks = far_divide_up(exempt_rows, cutter.item_tokens) + 1;
+    if (exempt_rows && !far_task_is_ragged(task) && long_ranks * grid->cut.last_section <= load.wave)
+        load.mean_ms = ((double)usual + (double)(longest * long_ranks) / grid->cut.ranks) * segment_ms;
+    return load;
+}
+
 static far_status take_scratch(far_submission *submission, far_task *task, const far_variant *variant,
-                               far_cutter cutter, far_plan_bounds bounds)
+                               far_cutter cutter, far_plan_bounds bounds, const far_stints *stints)
 {
     far_grid *grid = &task->params.grid;
     const int64_t start = far_submission_scratch_start(submission);
@@ -102,6 +146,9 @@ static far_status take_scratch(far_submission *submission, far_task *task, const
         far_plan_lay_out(task, cutter, bounds, &taken);
     grid->parts =
         far_take_array(&taken, bounds.state_tokens * grid->heads, FAR_PART_HEAD + variant->v.width, sizeof(float));
+    if (stints->passes > 1)
+        task->params.stint.paused =
+            far_take_array(&taken, stints->items * variant->tiles.threads, far_paused_bytes(variant), 1).offset;
     return taken > start ? far_submission_scratch(submission, taken - start, &task->buffers[FAR_SLOT_PLAN], &offset)
                          : FAR_OK;
 }
@@ -115,14 +162,6 @@ static bool evicts_keys_first(const far_grid *grid, far_cutter cutter, const far
     return bytes < 4e8 || !strstr(device->info.name, "H100");
 }
 
-static int64_t count_groups(const far_task *task, const far_variant *variant, const far_device *device)
-{
-    const int64_t items = task->params.grid.items, resident = resident_groups(variant, device);
-    if (far_paths[variant->path]->persistent)
-        return far_min(items, resident);
-    return far_task_is_ragged(task) ? far_min(items, MAX_PLANNED_WAVES * resident) : items;
-}
-
 far_status far_grid_run(far_submission *submission, far_kernel *kernel, const far_variant *variant,
                         const far_task *task)
 {
@@ -130,9 +169,9 @@ far_status far_grid_run(far_submission *submission, far_kernel *kernel, const fa
     far_task own = *task;
     const far_cutter cutter = pack_blocks(&own, variant, &context->device);
     const far_plan_bounds bounds = far_task_is_ragged(task) ? far_plan_bound(&own, cutter) : cut_uniform(&own, cutter);
-    own.params.grid.items = (int)far_min(bounds.entries * cutter.packs, INT32_MAX);
+    const far_stints stints = far_stints_of(context, load_of(&own, variant, &context->device, cutter, bounds));
     own.params.evicts_keys_first = variant->for_steps && evicts_keys_first(&own.params.grid, cutter, &context->device);
-    FAR_TRY(take_scratch(submission, &own, variant, cutter, bounds));
+    FAR_TRY(take_scratch(submission, &own, variant, cutter, bounds, &stints));
     if (!own.buffers[FAR_SLOT_WORKSPACE])
         FAR_TRY(far_workspace_get(context, &own.buffers[FAR_SLOT_WORKSPACE]));
 
@@ -143,9 +182,7 @@ far_status far_grid_run(far_submission *submission, far_kernel *kernel, const fa
 
     if (far_task_is_ragged(task))
         FAR_TRY(far_plan_launch(submission, &own));
-    const far_arguments arguments = {own.buffers, FAR_SLOT_COUNT, &own.params, sizeof own.params};
-    FAR_TRY(
-        far_submission_launch(submission, kernel, (size_t)count_groups(&own, variant, &context->device), &arguments));
+    FAR_TRY(far_stints_launch(submission, kernel, own.buffers, &own.params, &stints));
     submission->report.path = (far_path)variant->path;
     submission->report.tile_rows = variant->tiles.blocks * variant->tiles.block_rows;
     submission->report.tile_keys = variant->tiles.keys;

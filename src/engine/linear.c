@@ -1,6 +1,8 @@
 #include "engine/linear.h"
 
 #include "engine/proof.h"
+#include "engine/speed.h"
+#include "engine/stints.h"
 #include "runtime/numbers.h"
 #include "runtime/workspace.h"
 
@@ -80,19 +82,21 @@ static far_status build(far_context *context, const far_linear_variant *variant,
 static far_status launch(far_submission *submission, far_kernel *kernel, const void *of_variant, const far_task *task)
 {
     const far_linear_variant *variant = of_variant;
+    const far_linear_tiles *tiles = &variant->tiles;
+    const far_device *device = &submission->context->device;
     far_task own = *task;
-    far_grid *grid = &own.params.grid;
-    int64_t groups = grid->batches * far_divide_up(grid->queries, variant->tiles.rows) *
-                     far_divide_up(own.params.views[FAR_SLOT_OUT].format.width, variant->tiles.columns);
-    FAR_REQUIRE(groups <= INT32_MAX, "y is too large: it makes 2^31 tiles or more");
-    grid->items = (int)groups;
-    if (is_hopper(variant)) {
-        groups = far_min(groups, submission->context->device.info.compute_units);
-        if (!own.buffers[FAR_SLOT_WORKSPACE])
-            FAR_TRY(far_workspace_get(submission->context, &own.buffers[FAR_SLOT_WORKSPACE]));
-    }
-    const far_arguments arguments = {own.buffers, FAR_SLOT_COUNT, &own.params, sizeof own.params};
-    FAR_TRY(far_submission_launch(submission, kernel, (size_t)groups, &arguments));
+    const far_view *views = own.params.views;
+    const far_load load = {.items = own.params.grid.batches * far_divide_up(own.params.grid.queries, tiles->rows) *
+                                    far_divide_up(views[FAR_SLOT_OUT].format.width, tiles->columns),
+                           .wave = device->info.compute_units,
+                           .max_groups = is_hopper(variant) ? device->info.compute_units : 0,
+                           .item_ms = far_product_ms(device, (far_path)variant->path, tiles->rows, tiles->columns,
+                                                     views[FAR_SLOT_X].format.width + tiles->depth)};
+    FAR_REQUIRE(load.items <= INT32_MAX, "y is too large: it makes 2^31 tiles or more");
+    if (is_hopper(variant) && !own.buffers[FAR_SLOT_WORKSPACE])
+        FAR_TRY(far_workspace_get(submission->context, &own.buffers[FAR_SLOT_WORKSPACE]));
+    const far_stints stints = far_stints_of(submission->context, load);
+    FAR_TRY(far_stints_launch(submission, kernel, own.buffers, &own.params, &stints));
     submission->report.path = (far_path)variant->path;
     submission->report.tile_rows = variant->tiles.rows;
     submission->report.tile_keys = variant->tiles.columns;

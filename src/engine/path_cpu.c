@@ -94,7 +94,7 @@ const far_path_rules far_cpu_path = {
     .misfit = misfit,
     .fallbacks = fallbacks,
     .layout_files = FAR_FILES("path/cpu/layout.cl"),
-    .kernel_files = FAR_FILES("path/cpu/rows.cl", "path/cpu/tile.cl", "loops.cl"),
-    .step_files = FAR_FILES("path/cpu/rows.cl", "path/cpu/step.cl", "loops.cl"),
+    .kernel_files = FAR_FILES("path/cpu/rows.cl", "path/cpu/tile.cl", "feed.cl", "loops.cl"),
+    .step_files = FAR_FILES("path/cpu/rows.cl", "path/cpu/step.cl", "feed.cl", "loops.cl"),
     .persistent = true, /* PoCL deals out work-groups in long runs, which leaves causal work unbalanced */
 };

@@ -102,5 +102,5 @@ const far_path_rules far_generic_path = {
     .misfit = misfit,
     .fallbacks = fallbacks,
     .layout_files = FAR_FILES("path/generic/layout.cl"),
-    .kernel_files = FAR_FILES("path/generic/tile.cl", "loops.cl"),
+    .kernel_files = FAR_FILES("path/generic/tile.cl", "feed.cl", "loops.cl"),
 };

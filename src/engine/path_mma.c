@@ -244,6 +244,6 @@ const far_path_rules far_mma_path = {
     .layout_files =
         FAR_FILES("path/nvidia/ptx.cl", "path/mma/ptx.cl", "path/mma/layout.cl", "path/nvidia/fragments.cl"),
     .kernel_files = FAR_FILES("parts.cl", "path/nvidia/registers.cl", "path/mma/expand.cl", "path/mma/queries.cl",
-                              "path/mma/loads.cl", "path/mma/tile.cl", "path/mma/stores.cl", "loops.cl"),
+                              "path/mma/loads.cl", "path/mma/tile.cl", "path/mma/stores.cl", "feed.cl", "loops.cl"),
     .merges_steps = true,
 };

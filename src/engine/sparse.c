@@ -102,7 +102,7 @@ static far_status plan_lines(const sparse_call *call)
     if (!call->needs.exact_lines)
         return FAR_OK;
     const far_task task = for_heads(call, FAR_EXACT_LINE_HEADS, FAR_EXACT_LINE_HEADS);
-    return far_utility_run(call->submission, FAR_MARK_LINES, &task, arrays->bitmap_words, 0);
+    return far_utility_run(call->submission, FAR_MARK_LINES, &task, far_bitmap_words(task.params.grid.keys), 0);
 }
 
 static far_status choose_blocks(const sparse_call *call)
@@ -131,6 +131,38 @@ static far_status attend_densely(const sparse_call *call)
     return far_task_is_ragged(&others) ? far_engine_attend(call->submission, &others) : FAR_OK;
 }
 
+/* At most. An offset brings one tile or none: see cl/select/spans.cl. */
+static int64_t walked_keys(const sparse_call *call, far_walk walk, const far_head *head)
+{
+    const far_sparse_scratch *arrays = &call->layout.arrays;
+    const int64_t keys = call->task.params.grid.keys, is_given = head->source == FAR_GIVEN;
+    switch (walk) {
+    case FAR_WALK_BAND_BY_HEAD:
+        return far_min((int64_t)head->sinks + head->window + 2L * FAR_MAX_TILE_KEYS, keys);
+    case FAR_WALK_VERTICAL_SLASH: {
+        const int64_t reach = head->source == FAR_DILATED
+                                  ? head->offsets
+                                  : FAR_SPARSE_TILE * (int64_t)(is_given ? arrays->max_offsets : head->offsets);
+        return arrays->max_columns + far_min(reach, keys) + 2L * FAR_SPARSE_TILE;
+    }
+    case FAR_WALK_BLOCK_SPARSE: /* small blocks have two lists for a tile's rows, and half fill a segment */
+        return far_min(arrays->max_blocks, far_divide_up(keys, arrays->block_size)) * FAR_SPARSE_TILE *
+               FAR_SPARSE_TILE / arrays->block_size;
+    default:
+        return keys;
+    }
+}
+
+static void bound_walks(const sparse_call *call, far_task *task)
+{
+    const far_head *heads = call->sparse->heads, *listing = heads + task->params.grid.first_listed;
+    for (int n = 0; n < task->params.grid.listed_heads; n++) {
+        const far_head *head = &heads[listing[n].listed];
+        task->walked_keys = far_max(task->walked_keys, walked_keys(call, task->walk, head));
+        task->params.band.dense_rows = (int)far_max(task->params.band.dense_rows, head->dense_rows);
+    }
+}
+
 static far_status attend(const sparse_call *call)
 {
     FAR_TRY(attend_densely(call));
@@ -150,6 +182,7 @@ static far_status attend(const sparse_call *call)
     for (size_t i = 0; i < FAR_COUNT(launches); i++) {
         far_task task = for_heads(call, launches[i].first, launches[i].last);
         task.walk = launches[i].walk;
+        bound_walks(call, &task);
         if (task.params.grid.listed_heads)
             FAR_TRY(far_engine_attend(call->submission, &task));
     }

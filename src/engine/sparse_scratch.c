@@ -90,7 +90,7 @@ far_sparse_layout far_sparse_lay_out(const far_task *task, const far_sparse_task
     if (needs.tiled_lines)
         lay_out_tiled_lines(&layout, task);
     if (needs.exact_lines) {
-        const int words = arrays->bitmap_words = grid->keys / 32 + 4; /* a tile reads three words from any key */
+        const int words = far_bitmap_words(grid->keys);
         arrays->column_bits = take_array(&layout, grid, words, sizeof(int));
         arrays->offset_bits = take_array(&layout, grid, words, sizeof(int));
     }

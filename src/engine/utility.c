@@ -1,6 +1,7 @@
 #include "engine/utility.h"
 
-#include "engine/variant.h"
+#include "engine/speed.h"
+#include "engine/stints.h"
 #include "runtime/numbers.h"
 
 #include <farattn/attention.h>
@@ -99,6 +100,57 @@ typedef struct {
     int piece_threads; /* at most */
 } work;
 
+static double summarised_elements(const far_params *params)
+{
+    const far_view *bias = &params->views[FAR_SLOT_BIAS], *mask = &params->views[FAR_SLOT_MASK];
+    const double rows = (double)far_min(INT64_C(1) << params->of.masks.row_shift, params->grid.queries);
+    const double heads = bias->head_stride || mask->head_stride ? params->grid.k_group : 1;
+    const double keys = (double)far_min(FAR_WORD_KEYS, params->grid.keys);
+    return keys * heads * (bias->token_stride || mask->token_stride ? rows : 1) + rows;
+}
+
+/* Roughly the most elements that one piece reads or writes. A search of a list counts as a few. */
+static double piece_elements(far_utility utility, const far_params *params)
+{
+    enum { SEARCH = 16, SELECTION_PASSES = 8, PRODUCTS_AN_ELEMENT = 8 };
+    const far_sparse_scratch *sparse = &params->of.sparse;
+    const far_view *views = params->views;
+    const double keys = params->grid.keys, q_dim = views[FAR_SLOT_Q].format.width;
+    const double kv_dims = views[FAR_SLOT_K].format.width + views[FAR_SLOT_V].format.width;
+    const double result = 1 + (double)far_max(views[FAR_SLOT_OUT].format.width, views[FAR_SLOT_O].format.width);
+    switch (utility) {
+    case FAR_MERGE:
+    case FAR_CLEAR_MATRIX:
+        return result;
+    case FAR_MERGE_PARTS:
+        return result * (double)far_max(params->grid.cut.parts, 2);
+    case FAR_NORMALISE:
+        return params->of.normalising.width;
+    case FAR_GATHER_KEYS:
+    case FAR_PICK_COLUMNS:
+        return kv_dims;
+    case FAR_SUMMARISE_MASKS:
+        return summarised_elements(params);
+    case FAR_CHOOSE_LINES:
+        return keys * SELECTION_PASSES;
+    case FAR_CHOOSE_KEYS:
+        return keys * (SELECTION_PASSES + 2.0 * params->of.keeping.pool_reach);
+    case FAR_TRACE_SPANS:
+        return sparse->max_offsets;
+    case FAR_PLAN_BLOCKS:
+        return sparse->max_offsets + sparse->max_columns;
+    case FAR_POOL_BLOCKS:
+        return 2 * q_dim * sparse->block_size;
+    case FAR_CHOOSE_BLOCKS:
+        return FAR_BLOCKS_TOGETHER * keys / sparse->block_size * (q_dim / PRODUCTS_AN_ELEMENT + SELECTION_PASSES);
+    case FAR_WRITE_KV:
+    case FAR_ROTATE:
+        return 2 * FAR_QUANT_BLOCK;
+    default:
+        return SEARCH;
+    }
+}
+
 static far_status launch(far_submission *submission, const rung *r, const far_task *task, const work *w)
 {
     far_kernel *kernel = far_kernel_find(submission->context, r, sizeof *r);
@@ -106,13 +158,17 @@ static far_status launch(far_submission *submission, const rung *r, const far_ta
         FAR_TRY(build(submission->context, r, &kernel));
     FAR_TRY(far_kernel_usable(kernel));
 
-    const int64_t groups = w->lots * far_divide_up(w->pieces, far_divide_up(r->threads, w->piece_threads));
-    FAR_REQUIRE(groups <= INT32_MAX, "the call is too large: batch x heads x keys must stay below 2^31");
+    const far_device *device = &submission->context->device;
+    const int64_t together = far_divide_up(r->threads, w->piece_threads);
+    const double elements = (double)together * piece_elements((far_utility)r->utility, &task->params);
+    const far_load load = {.items = w->lots * far_divide_up(w->pieces, together),
+                           .wave = device->info.compute_units,
+                           .max_groups = w->max_groups,
+                           .item_ms = far_elements_ms(device, r->threads, elements)};
+    FAR_REQUIRE(load.items <= INT32_MAX, "the call is too large: batch x heads x keys must stay below 2^31");
     far_params params = task->params;
-    params.grid.items = (int)groups;
-    const far_arguments arguments = {task->buffers, FAR_SLOT_COUNT, &params, sizeof params};
-    return far_submission_launch(submission, kernel, (size_t)(w->max_groups ? far_min(groups, w->max_groups) : groups),
-                                 &arguments);
+    const far_stints stints = far_stints_of(submission->context, load);
+    return far_stints_launch(submission, kernel, task->buffers, &params, &stints);
 }
 
 static far_status run(far_submission *submission, rung r, const far_task *task, const work *w)

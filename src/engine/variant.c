@@ -72,6 +72,18 @@ void far_define_format(far_text *source, const char *name, far_format format)
                    format.width, name, far_type_name((far_type)format.type));
 }
 
+/* An item of the tensor-core paths is short enough: on an H100 a million keys take 14 ms. One that sums lines has only
+ * FAR_LAST_QUERIES slots. */
+int far_paused_bytes(const far_variant *variant)
+{
+    enum { WALK_AND_SUMS = 384, MORE_COLUMNS = 8 }; /* what a work-item, and a row, hold besides o at most */
+    const far_tiles *tiles = &variant->tiles;
+    if (variant->path >= FAR_PATH_MMA || variant->loop == FAR_LOOP_LINE_SUMS)
+        return 0;
+    const int64_t floats = tiles->block_rows * (far_round_up(variant->v.width, 64) + MORE_COLUMNS) + tiles->keys;
+    return (int)far_round_up(floats * (int64_t)sizeof(float) / tiles->threads + WALK_AND_SUMS, FAR_ARRAY_UNIT);
+}
+
 static void define_constants(const far_variant *variant, far_text *source)
 {
     const far_tiles *tiles = &variant->tiles;
@@ -92,6 +104,7 @@ static void define_constants(const far_variant *variant, far_text *source)
         {"MAY_HAVE_MASKS", (variant->possible_options & FAR_ANY_MASK) != 0},
         {"BIAS_TYPE", variant->bias_type},
         {"PERSISTENT", far_paths[variant->path]->persistent},
+        {"PAUSED_BYTES", far_paused_bytes(variant)},
         {"FOR_STEPS", variant->for_steps},
         {"PLANNED", variant->planned},
         {"PAGED", variant->paged},

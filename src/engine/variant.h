@@ -35,6 +35,9 @@ typedef struct far_variant {
 /* The variant for a task, but for its tiles. */
 far_variant far_variant_of(far_loop loop, far_path path, const far_task *task, const far_device *device);
 
+/* The scratch in which a work-item can pause, or 0 if the kernel's items cannot: see cl/feed.cl. */
+int far_paused_bytes(const far_variant *variant);
+
 void far_define_format(far_text *source, const char *name, far_format format);
 
 /* Assembles the variant's kernel from the files in cl/. */

@@ -107,6 +107,10 @@ static far_status make_queue(far_context *context, const far_context_options *op
 static far_status set_up(far_context *context, const far_context_options *options)
 {
     FAR_REQUIRE((unsigned)options->path < FAR_PATH_COUNT, "path is %d, which is no far_path", (int)options->path);
+    FAR_REQUIRE(options->max_launch_ms >= 0, "max_launch_ms is %g; it must be positive, INFINITY, or 0 for the default",
+                options->max_launch_ms);
+    if (options->max_launch_ms == 0)
+        context->options.max_launch_ms = FAR_USUAL_LAUNCH_MS;
     if (options->cache_folder) {
         FAR_REQUIRE(*options->cache_folder, "cache_folder is empty; name a folder or leave it NULL");
         context->options.cache_folder = strdup(options->cache_folder);

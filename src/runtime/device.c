@@ -64,6 +64,7 @@ far_status far_device_query(cl_device_id id, far_device *device)
         {CL_DEVICE_NAME, name, sizeof name},
         {CL_DRIVER_VERSION, driver, sizeof driver},
         {CL_DEVICE_VENDOR, vendor, sizeof vendor},
+        {CL_DEVICE_VENDOR_ID, &device->vendor_id, sizeof device->vendor_id},
         {CL_DEVICE_PLATFORM, &platform, sizeof(cl_platform_id)},
         {CL_DEVICE_TYPE, &info->type, sizeof info->type},
         {CL_DEVICE_MAX_COMPUTE_UNITS, &info->compute_units, sizeof info->compute_units},

@@ -7,7 +7,7 @@
 typedef struct far_device {
     cl_device_id id;
     far_device_info info;
-    cl_uint clock_mhz;
+    cl_uint clock_mhz, vendor_id;
     cl_uint float_lanes;                /* of the native vector unit */
     int sm;                             /* under NVIDIA's own driver, the architecture, such as 86; else 0 */
     char architecture[24], vendor[128]; /* such as "sm_86" or "16 lanes", and "NVIDIA": see far_built_in */

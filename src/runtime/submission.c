@@ -57,7 +57,7 @@ static far_status next_wait_list(far_submission *submission, cl_uint *count, con
     if (!submission->latest && submission->queue == context->options.queue && far_context_predecessor(context))
         FAR_TRY(join_previous_call(submission));
     if (submission->latest) {
-        *count = context->out_of_order ? 1 : 0;
+        *count = context->out_of_order || submission->is_long ? 1 : 0;
         *events = *count ? &submission->latest : NULL;
     } else {
         *count = submission->call.wait_count;
@@ -170,7 +170,7 @@ static bool is_refusal(cl_int code)
            code == CL_INVALID_PROGRAM_EXECUTABLE;
 }
 
-static far_status enqueue_kernel(far_submission *submission, far_kernel *kernel, size_t groups)
+static far_status enqueue_kernel(far_submission *submission, far_kernel *kernel, size_t groups, bool continues)
 {
     const far_context *context = submission->context;
     cl_uint wait_count = 0;
@@ -178,14 +178,14 @@ static far_status enqueue_kernel(far_submission *submission, far_kernel *kernel,
     FAR_TRY(next_wait_list(submission, &wait_count, &wait));
 
     /* An event costs the driver time, so there is one only if something uses it. */
-    const bool needs_event =
-        context->out_of_order || context->options.on_launch || submission->call.done || submission->call.wait_count;
+    const bool needs_event = context->out_of_order || submission->is_long || context->options.on_launch ||
+                             submission->call.done || submission->call.wait_count;
     cl_event event = NULL;
     const size_t threads = groups * kernel->threads;
     const cl_int code = clEnqueueNDRangeKernel(submission->queue, kernel->handle, 1, NULL, &threads, &kernel->threads,
                                                wait_count, wait, needs_event ? &event : NULL);
     const far_status status = far_opencl(code, "enqueue the kernel");
-    if (is_refusal(code)) {
+    if (is_refusal(code) && !continues) {
         far_kernel_refuse(context, kernel, false);
         return FAR_UNSUPPORTED;
     }
@@ -203,7 +203,7 @@ far_status far_submission_launch(far_submission *submission, far_kernel *kernel,
 {
     if (!submission->call.prepare) {
         FAR_TRY(set_arguments(kernel->handle, arguments));
-        FAR_TRY(enqueue_kernel(submission, kernel, groups));
+        FAR_TRY(enqueue_kernel(submission, kernel, groups, arguments->continues));
     }
     submission->report.launches++;
     return FAR_OK;

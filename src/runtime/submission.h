@@ -12,7 +12,9 @@ typedef struct far_submission {
     int64_t scratch_taken;
     cl_mem held_scratch;
     bool is_rehearsal;
-    cl_event latest; /* of the latest command, where anything needs it */
+    bool is_long;        /* if so, its launches wait for each other, so that a failure reaches the last event */
+    double unflushed_ms; /* of its launches, by the engine's estimate */
+    cl_event latest;     /* of the latest command, where anything needs it */
 } far_submission;
 
 /* Locks the context. Unless it fails, end with far_submission_close(). `call` may be NULL. */
@@ -45,10 +47,11 @@ typedef struct far_arguments {
     cl_uint buffer_count;
     const void *value;
     size_t value_size;
+    bool continues; /* work that an earlier launch of the kernel has begun */
 } far_arguments;
 
 /* Enqueues a kernel after the call's earlier ones, or only counts it if the call is being prepared. If the device
- * refuses to run it, it is marked so and the status is FAR_UNSUPPORTED. */
+ * refuses to run it, it is marked so and the status is FAR_UNSUPPORTED; for work that continues, it is an error. */
 far_status far_submission_launch(far_submission *submission, far_kernel *kernel, size_t groups,
                                  const far_arguments *arguments);
 

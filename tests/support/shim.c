@@ -9,6 +9,7 @@
 static shim_fault faults[SHIM_CALLS];
 static shim_oracle *consulted;
 static cl_context reusing_context;
+static cl_int event_error;
 static atomic_int counts[SHIM_CALLS], held[SHIM_OBJECTS];
 static _Atomic uint64_t device_bytes, largest_buffer;
 static _Atomic(cl_command_queue) copy_queue;
@@ -23,6 +24,9 @@ void shim_consult(shim_oracle *oracle) { consulted = oracle; }
 void shim_reuse_programs(cl_context context) { reusing_context = context; }
 bool shim_reuses_programs(cl_context context) { return context == reusing_context; }
 
+void shim_fail_events(cl_int error) { event_error = error; }
+cl_int shim_event_error(void) { return event_error; }
+
 int shim_count(shim_call call) { return counts[call]; }
 int shim_held(shim_object object) { return held[object]; }
 shim_memory shim_allocated(void) { return (shim_memory){device_bytes, largest_buffer}; }
@@ -34,6 +38,7 @@ void shim_reset(void)
     copy_queue = NULL;
     consulted = NULL;
     reusing_context = NULL;
+    event_error = CL_SUCCESS;
     for (int call = 0; call < SHIM_CALLS; call++) {
         faults[call] = (shim_fault){0};
         counts[call] = 0;

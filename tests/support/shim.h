@@ -47,6 +47,9 @@ void shim_inject(shim_fault fault);
 typedef cl_int shim_oracle(shim_call call, const char *function);
 void shim_consult(shim_oracle *oracle);
 
+/* Until the next reset, every event says that its command ended with this error. */
+void shim_fail_events(cl_int error);
+
 /* Calls since the last reset, refused ones included. */
 int shim_count(shim_call call);
 

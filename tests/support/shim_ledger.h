@@ -18,5 +18,6 @@ void *shim_own_memory(size_t size);
 void shim_note_buffer(size_t bytes, bool on_host);
 void shim_note_copy(cl_command_queue queue);
 bool shim_reuses_programs(cl_context context);
+cl_int shim_event_error(void);
 
 #endif

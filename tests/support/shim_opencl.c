@@ -116,7 +116,10 @@ cl_int clGetKernelWorkGroupInfo(cl_kernel kernel, cl_device_id device, cl_kernel
 
 cl_int clGetEventInfo(cl_event event, cl_event_info name, size_t size, void *value, size_t *written)
 {
-    return CALL(SHIM_QUERY, clGetEventInfo, event, name, size, value, written);
+    const cl_int code = CALL(SHIM_QUERY, clGetEventInfo, event, name, size, value, written);
+    if (code == CL_SUCCESS && name == CL_EVENT_COMMAND_EXECUTION_STATUS && value && shim_event_error())
+        *(cl_int *)value = shim_event_error();
+    return code;
 }
 
 cl_int clGetEventProfilingInfo(cl_event event, cl_profiling_info name, size_t size, void *value, size_t *written)
