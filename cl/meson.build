@@ -35,6 +35,8 @@ kernel_files = [
   'path/cpu/step.cl',
   'path/cpu/tile.cl',
   'path/generic/layout.cl',
+  'path/generic/rows.cl',
+  'path/generic/step.cl',
   'path/generic/tile.cl',
   'path/hopper/consumer.cl',
   'path/hopper/kernels.cl',

@@ -285,7 +285,7 @@ START_TEST(the_tool_takes_a_file)
 {
     write_sample("", "");
     const json_t *tile = json_object_get(bench_json(SMALL "--path generic --tuning tuning"), "tile");
-    ck_assert_int_eq(json_integer_value(json_array_get(tile, 0)), 4);
+    ck_assert_int_eq(json_integer_value(json_array_get(tile, 0)), 8);
     ck_assert_int_eq(json_integer_value(json_array_get(tile, 1)), 32);
 
     write_sample("\"version\": 1", "\"version\": 2");

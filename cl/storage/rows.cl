@@ -78,11 +78,3 @@ INLINE chunk load_key_at(const job *j, const tensor *kv, const block *b, const s
         return kv == &j->k ? NAN : 0.0f;
     return load_chunk(&source, key_row(j, kv, b, s, at), column);
 }
-
-/* Slots past the segment's count are zero: their weight is zero, but 0 x NaN would poison the sum. */
-INLINE chunk load_key(const job *j, const tensor *kv, const block *b, const segment *s, int slot, int column)
-{
-    const spot at = locate_slot(j, kv, b, s, min(slot, s->count - 1));
-    const chunk x = load_key_at(j, kv, b, s, at, real_column(kv, column));
-    return slot < s->count && column < kv->format.width ? x : 0.0f;
-}

@@ -80,7 +80,10 @@ int far_paused_bytes(const far_variant *variant)
     const far_tiles *tiles = &variant->tiles;
     if (variant->path >= FAR_PATH_MMA || variant->loop == FAR_LOOP_LINE_SUMS)
         return 0;
-    const int64_t floats = tiles->block_rows * (far_round_up(variant->v.width, 64) + MORE_COLUMNS) + tiles->keys;
+
+    /* In a step, each team of 16 work-items or more has an o of its own. */
+    const int64_t rows = tiles->block_rows * (variant->for_steps ? far_divide_up(tiles->threads, 16) : 1);
+    const int64_t floats = rows * (far_round_up(variant->v.width, 64) + MORE_COLUMNS) + tiles->keys;
     return (int)far_round_up(floats * (int64_t)sizeof(float) / tiles->threads + WALK_AND_SUMS, FAR_ARRAY_UNIT);
 }
 

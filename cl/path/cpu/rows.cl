@@ -16,7 +16,7 @@ INLINE spot spot_of(const tile *t, const job *j, const tensor *kv, const block *
     return locate_slot(j, kv, b, s, slot);
 }
 
-/* As load_key(). */
+/* Slots past the segment's count are zero: their weight is zero, but 0 x NaN would poison the sum. */
 INLINE chunk read_key(const tile *t, const job *j, const tensor *kv, const block *b, const segment *s, int slot,
                       int column)
 {

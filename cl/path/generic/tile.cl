@@ -1,121 +1,152 @@
-/* The generic path's products. In both, a work-item reads float4s from local memory, and uses each for a whole row or
- * column of its own block of sums. */
+/* The generic path's products for prompts. Both go a slice at a time through local memory, as floats, and the next
+ * slice is fetched while one is multiplied. */
 
-/* Shares out the chunks of a rows x chunks slice, neighbouring work-items taking neighbouring chunks. In a small slice,
- * the spare work-items repeat others' stores, as PoCL miscompiles a test that would leave them out. */
-#define FOR_SLICE(pass, rows, chunks) FOR_UNROLLED (pass, DIVIDE_UP((rows) * (chunks), THREADS))
-
-INLINE uint2 slice_place(int pass, uint rows, uint chunks)
+/* Adds a product to a work-item's block of sums, which is `width` chunks wide. A row of `left` runs along the depth. A
+ * row of `right` runs across, and CHUNK such rows take `right_pitch`. */
+INLINE void multiply(float4 sums[][OWN_ROWS], int width, int depth_chunks, local const float4 *left, int left_pitch,
+                     local const float4 *right, int right_pitch)
 {
-    const uint any = pass * THREADS + get_local_id(0), at = rows * chunks % THREADS ? any % (rows * chunks) : any;
-    return (uint2)(at / chunks, at % chunks);
-}
-
-INLINE void tile_begin(tile *t, const job *j, const block *b)
-{
-    FOR_ROWS (r) {
-        t->scale[r] = j->scale;
-        FOR_UNROLLED (c, OWN_CHUNKS)
-            t->o[c][r] = 0.0f;
+    left += own_row(0) * left_pitch;
+    right += across();
+#pragma unroll 2
+    for (int d = 0; d < depth_chunks; d++, left++, right += right_pitch) {
+        float4 factors[OWN_ROWS];
+        FOR_ROWS (r)
+            factors[r] = left[r * DOWN * left_pitch];
+        FOR_UNROLLED (i, CHUNK)
+            FOR_UNROLLED (c, width) {
+                const float4 x = right[(i * width + c) * ACROSS];
+                FOR_ROWS (r)
+                    sums[c][r] += element(factors[r], i) * x;
+            }
     }
 }
 
-INLINE void score_slice(tile *t)
+/* Neighbouring work-items fetch neighbouring chunks of a row. For K, a task is the same chunk of CHUNK keys with one
+ * owner, which it stores transposed. */
+#define Q_TASKS (BLOCK_ROWS * SLICE_CHUNKS)
+#define K_TASKS (TILE_KEYS / CHUNK * SLICE_CHUNKS)
+
+#define SLICE_WIDTH (SLICE_CHUNKS * CHUNK)
+
+typedef struct {
+    uint4 q[DIVIDE_UP(Q_TASKS, THREADS)], k[DIVIDE_UP(K_TASKS, THREADS)][CHUNK];
+} scoring_slice;
+
+INLINE int slice_column(int slice, uint task) { return (slice * SLICE_CHUNKS + task % SLICE_CHUNKS) * CHUNK; }
+
+INLINE void fetch_scoring(scoring_slice *x, const tile *t, const job *j, const segment *s, int slice)
 {
-    FOR_ROLLED (c, SLICE_CHUNKS) {
-        float4 keys[OWN_KEYS];
-        FOR_KEYS (k)
-            keys[k] = t->memory->slices.scoring.k[own_key(k)][c];
-        FOR_ROWS (r) {
-            const float4 q = t->memory->slices.scoring.q[own_row(r)][c];
-            FOR_KEYS (k) {
-                t->scores[k][r] += q.x * keys[k].x;
-                t->scores[k][r] += q.y * keys[k].y;
-                t->scores[k][r] += q.z * keys[k].z;
-                t->scores[k][r] += q.w * keys[k].w;
-            }
+    const tensor q = query_source(j, s), k = key_source(j, &j->k, s);
+    FOR_TURNS (turn, Q_TASKS) {
+        const uint task = task_at(turn, Q_TASKS);
+        x->q[turn] = fetch(&q, t->memory->q_rows[task / SLICE_CHUNKS], slice_column(slice, task), SLICE_WIDTH);
+    }
+    FOR_TURNS (turn, K_TASKS)
+        FOR_UNROLLED (i, CHUNK) {
+            const uint task = task_at(turn, K_TASKS), seat = task / SLICE_CHUNKS * CHUNK + i;
+            x->k[turn][i] = fetch(&k, t->memory->k_rows[seat], slice_column(slice, task), SLICE_WIDTH);
         }
+}
+
+INLINE void store_scoring(const scoring_slice *x, tile *t, const job *j, int slice)
+{
+    FOR_TURNS (turn, Q_TASKS) {
+        const uint task = task_at(turn, Q_TASKS);
+        t->memory->operands.scoring.q[task / SLICE_CHUNKS * Q_PITCH + task % SLICE_CHUNKS] =
+            unpack(&j->q, x->q[turn], slice_column(slice, task), SLICE_WIDTH);
+    }
+    FOR_TURNS (turn, K_TASKS) {
+        const uint task = task_at(turn, K_TASKS);
+        local float4 *to = t->memory->operands.scoring.k + task % SLICE_CHUNKS * K_PITCH + task / SLICE_CHUNKS;
+        float4 keys[CHUNK];
+        FOR_UNROLLED (i, CHUNK)
+            keys[i] = unpack(&j->k, x->k[turn][i], slice_column(slice, task), SLICE_WIDTH);
+        FOR_UNROLLED (i, CHUNK)
+            to[i * (TILE_KEYS / CHUNK)] =
+                (float4)(element(keys[0], i), element(keys[1], i), element(keys[2], i), element(keys[3], i));
+    }
+}
+
+/* V is summed in passes over its columns, and its slices count on through them. */
+#define PASS_WIDTH (PASS_CHUNKS * ACROSS)
+#define PASS_SLICES (TILE_KEYS / SLICE_KEYS)
+#define V_SLICES (OWN_CHUNKS / PASS_CHUNKS * PASS_SLICES)
+#define V_TASKS (SLICE_KEYS * PASS_WIDTH)
+
+INLINE int pass_seat(uint slice, uint task) { return slice % PASS_SLICES * SLICE_KEYS + task / PASS_WIDTH; }
+INLINE int pass_column(uint slice, uint task) { return (slice / PASS_SLICES * PASS_WIDTH + task % PASS_WIDTH) * CHUNK; }
+
+INLINE void fetch_values(tile *t, const job *j, const segment *s, uint slice)
+{
+    const tensor v = key_source(j, &j->v, s);
+    FOR_TURNS (turn, V_TASKS) {
+        const uint task = task_at(turn, V_TASKS);
+        t->values[turn] =
+            fetch(&v, t->memory->v_rows[pass_seat(slice, task)], pass_column(slice, task), PASS_WIDTH * CHUNK);
+    }
+}
+
+INLINE void store_values(tile *t, const job *j, int slice)
+{
+    FOR_TURNS (turn, V_TASKS) {
+        const uint task = task_at(turn, V_TASKS);
+        t->memory->operands.summing.v[task] =
+            unpack_value(t, j, t->values[turn], pass_seat(slice, task), pass_column(slice, task));
     }
 }
 
 INLINE void tile_score(tile *t, const job *j, const block *b, const segment *s)
 {
+    locate_queries(t, j, b, s);
+    locate_keys(t, j, b, s);
+    barrier(CLK_LOCAL_MEM_FENCE);
+
+    float4 sums[OWN_KEYS / CHUNK][OWN_ROWS];
+    FOR_UNROLLED (c, OWN_KEYS / CHUNK)
+        FOR_ROWS (r)
+            sums[c][r] = 0.0f;
+    scoring_slice next;
+    fetch_scoring(&next, t, j, s, 0);
+    FOR_ROLLED (slice, SLICES) {
+        store_scoring(&next, t, j, slice);
+        barrier(CLK_LOCAL_MEM_FENCE);
+        if (slice + 1 < SLICES)
+            fetch_scoring(&next, t, j, s, slice + 1);
+        multiply(sums, OWN_KEYS / CHUNK, SLICE_CHUNKS, t->memory->operands.scoring.q, Q_PITCH,
+                 t->memory->operands.scoring.k, K_PITCH);
+        barrier(CLK_LOCAL_MEM_FENCE);
+    }
+    if (LOOP_ATTEND)
+        fetch_values(t, j, s, 0);
     FOR_KEYS (k)
         FOR_ROWS (r)
-            t->scores[k][r] = 0.0f;
-    FOR_ROLLED (slice, DIVIDE_UP(DIM, SLICE_CHUNKS * CHUNK)) {
-        const int first = slice * SLICE_CHUNKS;
-        barrier(CLK_LOCAL_MEM_FENCE);
-        FOR_SLICE (pass, BLOCK_ROWS, SLICE_CHUNKS) {
-            const uint2 at = slice_place(pass, BLOCK_ROWS, SLICE_CHUNKS);
-            t->memory->slices.scoring.q[at.x][at.y] = load_query(j, b, s, at.x, (first + at.y) * CHUNK);
-        }
-        FOR_SLICE (pass, TILE_KEYS, SLICE_CHUNKS) {
-            const uint2 at = slice_place(pass, TILE_KEYS, SLICE_CHUNKS);
-            t->memory->slices.scoring.k[at.x][at.y] = load_key(j, &j->k, b, s, at.x, (first + at.y) * CHUNK);
-        }
-        barrier(CLK_LOCAL_MEM_FENCE);
-        score_slice(t);
-    }
+            set_score(t, k, r, element(sums[k / CHUNK][r], k % CHUNK));
 }
 
-INLINE void sum_slice(tile *t, int slice, float4 sums[OWN_ROWS])
-{
-    FOR_ROLLED (step, SLICE_KEYS / CHUNK) {
-        float4 values[CHUNK];
-        FOR_UNROLLED (i, CHUNK)
-            values[i] = t->memory->slices.summing.v[step * CHUNK + i][across()];
-        FOR_ROWS (r) {
-            const float4 p = t->memory->slices.summing.p[own_row(r)][slice * (SLICE_KEYS / CHUNK) + step];
-            sums[r] += p.x * values[0];
-            sums[r] += p.y * values[1];
-            sums[r] += p.z * values[2];
-            sums[r] += p.w * values[3];
-        }
-    }
-}
-
-/* The barriers of share_maxima() lie between the last read of Q and K and the first write of the weights over them. */
 INLINE void tile_accumulate(tile *t, bool raised, const lanes rescale[OWN_ROWS], const job *j, const block *b,
                             const segment *s)
 {
-    FOR_KEYS (k)
-        FOR_ROWS (r)
-            ((local float *)t->memory->slices.summing.p[own_row(r)])[own_key(k)] = t->scores[k][r];
-
-    FOR_UNROLLED (own, OWN_CHUNKS) {
-        float4 sums[OWN_ROWS];
-        FOR_ROWS (r)
-            sums[r] = 0.0f;
-        FOR_ROLLED (slice, TILE_KEYS / SLICE_KEYS) {
+    store_weights(t);
+    FOR_UNROLLED (pass, OWN_CHUNKS / PASS_CHUNKS) {
+        float4 sums[PASS_CHUNKS][OWN_ROWS];
+        FOR_UNROLLED (c, PASS_CHUNKS)
+            FOR_ROWS (r)
+                sums[c][r] = 0.0f;
+        FOR_ROLLED (n, PASS_SLICES) {
+            const int slice = pass * PASS_SLICES + n;
+            store_values(t, j, slice);
             barrier(CLK_LOCAL_MEM_FENCE);
-            FOR_SLICE (pass, SLICE_KEYS, ACROSS) {
-                const uint2 at = slice_place(pass, SLICE_KEYS, ACROSS);
-                t->memory->slices.summing.v[at.x][at.y] =
-                    load_key(j, &j->v, b, s, slice * SLICE_KEYS + at.x, (own * ACROSS + at.y) * CHUNK);
-            }
+            if (slice + 1 < V_SLICES)
+                fetch_values(t, j, s, slice + 1);
+            multiply(sums, PASS_CHUNKS, SLICE_KEYS / CHUNK, t->memory->operands.summing.p + n * (SLICE_KEYS / CHUNK),
+                     P_PITCH, t->memory->operands.summing.v, V_PITCH);
             barrier(CLK_LOCAL_MEM_FENCE);
-            sum_slice(t, slice, sums);
         }
-        FOR_ROWS (r)
-            t->o[own][r] = t->o[own][r] * rescale[r] + sums[r];
+        FOR_UNROLLED (c, PASS_CHUNKS)
+            FOR_ROWS (r)
+                t->o[pass * PASS_CHUNKS + c][r] = t->o[pass * PASS_CHUNKS + c][r] * rescale[r] + sums[c][r];
     }
 }
 
-INLINE void tile_store(tile *t, const softmax *sm, const job *j, const block *b)
-{
-    row_end ends[OWN_ROWS];
-    FOR_ROWS (r) {
-        const place p = place_of(j, b, own_row(r));
-        if (p.live) {
-            ends[r] = block_row_close(j, b, p, sm->m[r], sm->l[r]);
-            FOR_UNROLLED (own, OWN_CHUNKS)
-                row_store(j, &ends[r], (own * ACROSS + across()) * CHUNK, t->o[own][r], false);
-        }
-    }
-    barrier(CLK_GLOBAL_MEM_FENCE);
-    FOR_ROWS (r)
-        if (place_of(j, b, own_row(r)).live && leads_row())
-            row_store_summary(j, &ends[r]);
-    END_DIVERGENCE();
-}
+INLINE void tile_store(tile *t, const softmax *sm, const job *j, const block *b) { store_rows(t->o, sm, j, b); }
