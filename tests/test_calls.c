@@ -223,7 +223,7 @@ START_TEST(scratch_grows_linearly_with_the_tokens)
         shorter.queries = shorter.keys = tokens / 8;
         const uint64_t bytes = plan_only(rig.contexts[_i], longer).scratch_bytes;
         ck_assert_uint_le(bytes, 9 * plan_only(rig.contexts[_i], shorter).scratch_bytes);
-        ck_assert_uint_lt(bytes, q_bytes);
+        ck_assert_uint_lt(bytes, (uint64_t)q_bytes);
     }
 }
 END_TEST
@@ -347,7 +347,7 @@ START_TEST(a_prefix_and_ids_build_no_matrix)
     spec.options.prefix = array_create("prefix", FAR_BOOL, SHAPE(1, 1, 1, tokens), PACKED).tensor;
     const uint64_t bytes = plan_only(rig.contexts[_i], spec).scratch_bytes;
     ck_assert_uint_gt(bytes, 0);
-    ck_assert_uint_lt(bytes, 32 * tokens);
+    ck_assert_uint_lt(bytes, 32 * (uint64_t)tokens);
 }
 END_TEST
 
