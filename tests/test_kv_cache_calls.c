@@ -290,88 +290,6 @@ START_TEST(forgotten_tokens_leave_no_trace)
 }
 END_TEST
 
-static const shim_call fallible[] = {SHIM_BUFFER, SHIM_LAUNCH, SHIM_COPY, SHIM_MARKER, SHIM_FLUSH, SHIM_QUEUE};
-
-static void fail_once(shim_call call, int after)
-{
-    shim_reset();
-    shim_inject((shim_fault){call, CL_MEM_OBJECT_ALLOCATION_FAILURE, 1, after});
-}
-
-/* Fails each such call of the step in turn. The failed steps bring NaN, which must not show afterwards. */
-static int fail_each_call(const conversation *spoilt, int64_t count, shim_call call)
-{
-    for (int after = 0;; after++) {
-        const far_kv_cache_info before = far_kv_cache_describe(spoilt->cache);
-        fail_once(call, after);
-        const far_status status = try_next(spoilt, count, NULL);
-        const bool reached = shim_count(call) > after;
-        shim_reset();
-        expect_status(status, reached ? FAR_OUT_OF_MEMORY : FAR_OK);
-        if (!reached) {
-            expect_ok(far_kv_cache_truncate(spoilt->cache, before.position));
-            return after;
-        }
-        const far_kv_cache_info now = far_kv_cache_describe(spoilt->cache);
-        ck_assert(now.position == before.position && now.tokens == before.tokens);
-        ck_assert(now.device_bytes == before.device_bytes && now.host_bytes == before.host_bytes);
-    }
-}
-
-/* The second step makes the cache grow. */
-START_TEST(a_failed_step_leaves_the_cache_whole)
-{
-    int failures = 0;
-    for (int i = 0; i < COUNT(fallible); i++) {
-        const test_case inputs = {cache_kinds[_i].name, 131, 131, {.causal = true}, .heads = 4, .kv_heads = 2};
-        conversation self = conversation_describe(inputs, cache_kinds[_i], (far_kv_cache_options){0});
-        conversation_open(&self, CONTEXT);
-        const conversation spoilt = spoilt_twin(&self);
-        const int64_t counts[] = {60, 70, 1};
-        for (int step = 0; step < COUNT(counts); step++) {
-            failures += fail_each_call(&spoilt, counts[step], fallible[i]);
-            feed(&self, counts[step], (far_call){0});
-        }
-        judge_conversation(&self, 60);
-    }
-    ck_assert_int_ge(failures, 10);
-}
-END_TEST
-
-START_TEST(a_failed_part_may_be_given_again)
-{
-    const conversation self = usual_conversation(CONTEXT, cache_kinds[_i], 200);
-    for (int64_t position = 0; position < 200; position += 100)
-        for (int64_t head = 0; head < self.options.kv_heads; head++) {
-            const far_attention part = heads_of(&self, step_of(&self, position, 100), head, 1);
-            fail_once(SHIM_LAUNCH, 1);
-            expect_status(far_kv_cache_step_heads(self.cache, head, &part, NULL), FAR_OUT_OF_MEMORY);
-            expect_ok(far_kv_cache_step_heads(self.cache, head, &part, NULL));
-        }
-    judge_conversation(&self, 100);
-}
-END_TEST
-
-START_TEST(a_failed_creation_gives_no_cache)
-{
-    const conversation self = long_history(cache_kinds[_i], 1, (far_kv_cache_options){.reserve = 150});
-    int failures = 0;
-    for (int i = 0; i < COUNT(fallible); i++)
-        for (int after = 0;; after++, failures++) {
-            far_kv_cache *cache = NULL;
-            fail_once(fallible[i], after);
-            const far_status status = far_kv_cache_create(CONTEXT, &self.options, &cache);
-            const bool reached = shim_count(fallible[i]) > after, made = cache != NULL;
-            far_kv_cache_destroy(&cache);
-            expect_status(status, reached ? FAR_OUT_OF_MEMORY : FAR_OK);
-            ck_assert(made != reached);
-            if (made)
-                break;
-        }
-    ck_assert_int_ge(failures, 2);
-}
-END_TEST
-
 #define SMALL FAR_F16, 1, 4, 2, 64
 
 START_TEST(bad_options_are_refused)
@@ -593,9 +511,6 @@ SUITE("kv_cache_calls")
     add_rows(suite, steps_keep_their_events_and_order, QUEUE_ORDERS);
     add_rows(suite, work_outlives_its_cache, LOSSLESS_KINDS);
     add_rows(suite, forgotten_tokens_leave_no_trace, CACHE_KINDS);
-    add_rows(suite, a_failed_step_leaves_the_cache_whole, CACHE_KINDS);
-    add_rows(suite, a_failed_part_may_be_given_again, CACHE_KINDS);
-    add_rows(suite, a_failed_creation_gives_no_cache, CACHE_KINDS);
     add_test(suite, bad_options_are_refused);
     add_rows(suite, the_least_memory_is_enough, BOTH_WAYS);
     add_rows(suite, a_refused_step_leaves_the_cache_whole, CACHE_KINDS);

@@ -2,6 +2,7 @@
 #include "support/harness.h"
 #include "support/random.h"
 #include "support/shim.h"
+#include "support/trials.h"
 
 #include <math.h>
 
@@ -132,6 +133,20 @@ START_TEST(empty_and_prepared_calls_write_nothing)
 }
 END_TEST
 
+START_TEST(every_fault_is_survived)
+{
+    const test_selection s = selection_create(cases[0]);
+    FOR_EACH_FAULT (IN_ORDER) {
+        array_poison(&s.kept);
+        while (FAILS(far_select_keys(trial.context, &s.call, trial.call)))
+            if (trial.was_refused)
+                expect_untouched(&s.kept);
+        if (IS_NEW_RESULT(&s.kept))
+            expect_kept(&s);
+    }
+}
+END_TEST
+
 START_TEST(a_prepared_call_only_launches_and_takes_the_callers_scratch)
 {
     far_context *context = fresh_context((far_context_options){0}, NULL);
@@ -192,6 +207,7 @@ SUITE("kv_select")
     add_rows(suite, a_case_worked_by_hand, 2);
     add_test(suite, scores_that_are_not_finite_still_give_distinct_keys);
     add_test(suite, empty_and_prepared_calls_write_nothing);
+    add_test(suite, every_fault_is_survived);
     add_test(suite, a_prepared_call_only_launches_and_takes_the_callers_scratch);
     add_test(suite, bad_arguments_are_refused);
 }

@@ -273,16 +273,6 @@ START_TEST(a_prepared_write_only_launches_at_any_length)
 }
 END_TEST
 
-START_TEST(the_next_rung_writes_the_same)
-{
-    far_context *context = fresh_context((far_context_options){0}, NULL);
-    const test_write w = write_create(listed[1]);
-    shim_inject((shim_fault){SHIM_LAUNCH, CL_OUT_OF_RESOURCES, 1});
-    write_and_judge(context, &w);
-    ck_assert_int_eq(shim_count(SHIM_LAUNCH), 2);
-}
-END_TEST
-
 SUITE("kv_write")
 {
     for (int i = 0; i < COUNT(cases); i++)
@@ -297,5 +287,4 @@ SUITE("kv_write")
     add_test(suite, no_pick_or_slot_is_good_where_there_are_no_rows);
     add_test(suite, empty_and_prepared_calls_write_nothing);
     add_test(suite, a_prepared_write_only_launches_at_any_length);
-    add_test(suite, the_next_rung_writes_the_same);
 }

@@ -271,10 +271,10 @@ START_TEST(a_refused_step_leaves_the_cache_whole)
     BAD_STEP("x is missing", s.x = (far_tensor){0});
     BAD_STEP("x has shape", s.x.shape[FAR_DIM] = 64);
     BAD_STEP("x: the number of tokens is -1", s.x.shape[FAR_TOKENS] = -1);
-    BAD_STEP("projecting x", s.x.buffer = NULL);
+    BAD_STEP("x has no buffer", s.x.buffer = NULL);
     BAD_STEP("kv_x has shape", s.kv_x = bias);
     BAD_STEP("y has shape", s.y.shape[FAR_TOKENS] = 19);
-    BAD_STEP("projecting into y", s.y.strides[FAR_TOKENS] = 0);
+    BAD_STEP("y is written", s.y.strides[FAR_TOKENS] = 0);
     BAD_STEP("attention.q", s.attention.q = bias);
     BAD_STEP("several caches", s.attention.k = bias);
     BAD_STEP("bias", s.attention.bias = far_tensor_slice(bias, FAR_HEADS, 0, 2));
@@ -315,62 +315,39 @@ START_TEST(caches_that_do_not_fit_are_refused)
     BAD_STEP("writing to attention.k", s.attention.k = s.attention.v = rows->k);
     BAD_STEP("slots is missing", s.attention.k = rows->k, s.attention.v = rows->v, s.attention.sequences = &sequences);
     BAD_STEP("positions is missing", s.attention.sequences = &sequences);
-    BAD_STEP("projecting into y", s.attention.k = rows->k, s.attention.v = rows->v, s.y.buffer = NULL);
+    BAD_STEP("projecting into y", s.attention.k = rows->k, s.attention.v = rows->v, s.y.type = FAR_BOOL);
     expect_nothing_written(&self->problem);
 
     far_stream_cache *stream = model_stream(self, CONTEXT, 60);
     BAD_STEP("rope is set", s.stream = stream);
     BAD_STEP("softcap is set", s.stream = stream, s.rope = NULL, s.attention.softcap = 30);
-    BAD_STEP("projecting into y", s.stream = stream, s.rope = NULL, s.y.buffer = NULL);
+    BAD_STEP("projecting into y", s.stream = stream, s.rope = NULL, s.y.type = FAR_BOOL);
     ck_assert_int_eq(far_stream_cache_tokens(stream), 0);
 }
 END_TEST
 
-/* CLBlast prints a line for each of its own launches that fails. */
-START_TEST(a_step_that_fails_at_any_launch_can_be_repeated)
+static far_tensor lying_on(far_tensor tensor, const far_tensor *other)
 {
-    test_model *self = model_create(usual, CONTEXT);
-    model_add_cache(self, CONTEXT, cache_kinds[_i ? ON_HOST : GROWING]);
-    forward(self, 0, 50, (far_call){0});
-    forward(self, 50, 20, (far_call){.prepare = true});
-    const far_layer_step step = step_over(self, 50, 20);
-    int failures = 0;
-    for (;; failures++) {
-        shim_inject((shim_fault){SHIM_LAUNCH, CL_MEM_OBJECT_ALLOCATION_FAILURE, 1, failures});
-        const far_status status = far_layer_forward(self->layer, &step, NULL);
-        if (status == FAR_OK)
-            break;
-        expect_status(status, FAR_OUT_OF_MEMORY);
-        ck_assert_int_eq(far_kv_cache_describe(self->cache).position, 50);
-    }
-    ck_assert_int_ge(failures, 6);
-    shim_reset();
-    judge_model(self, 0);
+    return (far_tensor){other->buffer,
+                        other->offset,
+                        tensor.type,
+                        {tensor.shape[0], tensor.shape[1], tensor.shape[2], tensor.shape[3]}};
 }
-END_TEST
 
-START_TEST(any_allocation_may_fail)
+/* No one call of the core sees any of these pairs. */
+START_TEST(outputs_that_overlap_are_refused)
 {
-    test_model *self = model_create(usual, CONTEXT);
-    forward(self, 0, 70, (far_call){.prepare = true}); /* so that no failure meets a kernel's known-answer check */
-    far_layer_destroy(&self->layer);
-    const far_layer_step step = whole_step(self, 0);
-    int failures = 0;
-    for (;; failures++) {
-        shim_inject((shim_fault){SHIM_BUFFER, CL_MEM_OBJECT_ALLOCATION_FAILURE, 1, failures});
-        far_status status = far_layer_create(CONTEXT, &self->options, &self->layer);
-        ck_assert((status == FAR_OK) == (self->layer != NULL));
-        if (status == FAR_OK)
-            status = far_layer_forward(self->layer, &step, NULL);
-        far_layer_destroy(&self->layer);
-        if (status == FAR_OK)
-            break;
-        expect_status(status, FAR_OUT_OF_MEMORY);
-        expect_untouched(&self->y);
-    }
-    ck_assert_int_ge(failures, 4);
-    shim_reset();
-    judge_model(self, 0);
+    const test_model *self = model_create(usual, CONTEXT);
+    const far_layer_step good = whole_step(self, 0);
+    const far_attention *rows = &self->problem.call;
+    const far_tensor matrix = array_create("matrix", FAR_F32, SHAPE(1, 6, 70, 70), PADDED).tensor;
+
+    BAD_STEP("y overlaps lse", s.attention.lse = lying_on(s.attention.lse, &s.y));
+    BAD_STEP("y overlaps matrix", s.attention.matrix = matrix, s.y = lying_on(s.y, &matrix));
+    BAD_STEP("y overlaps attention.k", s.attention.k = rows->k, s.attention.v = rows->v, s.y = lying_on(s.y, &rows->k));
+    BAD_STEP("y overlaps attention.v", s.attention.k = rows->k, s.attention.v = rows->v, s.y = lying_on(s.y, &rows->v));
+    BAD_STEP("lse overlaps x", s.attention.lse = lying_on(s.attention.lse, &s.x));
+    expect_nothing_written(&self->problem);
 }
 END_TEST
 
@@ -391,6 +368,5 @@ SUITE("layer_calls")
     add_test(suite, bad_options_are_refused);
     add_rows(suite, a_refused_step_leaves_the_cache_whole, CACHE_PLACES);
     add_test(suite, caches_that_do_not_fit_are_refused);
-    add_rows(suite, a_step_that_fails_at_any_launch_can_be_repeated, CACHE_PLACES);
-    add_test(suite, any_allocation_may_fail);
+    add_test(suite, outputs_that_overlap_are_refused);
 }

@@ -2,6 +2,7 @@
 #include "support/elements.h"
 #include "support/harness.h"
 #include "support/shim.h"
+#include "support/trials.h"
 
 #include <math.h>
 
@@ -183,6 +184,23 @@ START_TEST(no_tokens_take_no_launch)
 }
 END_TEST
 
+/* A few tokens go to mma, and many to the best path. */
+START_TEST(every_fault_is_survived)
+{
+    if (skip_unless(rig.info.has_path[FAR_PATH_MMA], "the device has no tensor cores"))
+        return;
+    const test_projection p = usual_projection(_i ? 130 : 3);
+    FOR_EACH_FAULT (IN_ORDER) {
+        array_poison(&p.y);
+        while (FAILS(far_linear(trial.context, &p.call, trial.call)))
+            if (trial.was_refused)
+                expect_untouched(&p.y);
+        if (IS_NEW_RESULT(&p.y))
+            expect_projection("faults", &p);
+    }
+}
+END_TEST
+
 static void expect_unsupported(far_context *context, const test_projection *p, const char *cause)
 {
     expect_refusal(far_linear(context, &p->call, &(far_call){.prepare = true}), FAR_UNSUPPORTED, cause);
@@ -267,6 +285,7 @@ SUITE("linear")
     for (int i = 0; i < COUNT(on_each_path); i++)
         add_on_tensor_cores(suite, on_each_path[i]->name, on_each_path[i], 0);
     add_test(suite, the_ladder_starts_at_the_best_path_and_ends_at_mma);
+    add_rows(suite, every_fault_is_survived, 2);
     add_test(suite, other_paths_refuse);
     add_rows(suite, what_cannot_be_loaded_is_refused, COUNT(unsupported));
     add_test(suite, bad_arguments_are_refused);

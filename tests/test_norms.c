@@ -2,6 +2,7 @@
 #include "support/elements.h"
 #include "support/harness.h"
 #include "support/shim.h"
+#include "support/trials.h"
 
 #include <math.h>
 
@@ -79,15 +80,20 @@ static void expect_normalised_row(const test_norm *n, int64_t row, double *x)
     }
 }
 
-static void normalise_and_judge(far_context *context, const test_norm *n)
+static void expect_normalised(const test_norm *n)
 {
-    expect_ok(far_normalise(context, &n->call, NULL));
-    expect_ok(far_finish(context));
     array_read(&n->out);
     double *x = test_memory((size_t)n->call.x.shape[FAR_DIM], sizeof *x);
     for (int64_t row = 0; row < array_rows(&n->out); row++)
         expect_normalised_row(n, row, x);
     expect_untouched(&n->x);
+}
+
+static void normalise_and_judge(far_context *context, const test_norm *n)
+{
+    expect_ok(far_normalise(context, &n->call, NULL));
+    expect_ok(far_finish(context));
+    expect_normalised(n);
 }
 
 /* A GPU has one kernel for aligned rows of whole chunks, and one for all others. The first cases, which are small
@@ -175,13 +181,14 @@ START_TEST(empty_and_prepared_calls_write_nothing_and_a_new_width_only_launches)
 }
 END_TEST
 
-START_TEST(a_refusal_steps_down)
+START_TEST(every_fault_is_survived)
 {
-    far_context *context = fresh_context((far_context_options){.cache_folder = rig.kernel_cache}, NULL);
-    const test_norm n = norm_create(cases[0]);
-    shim_inject((shim_fault){SHIM_LAUNCH, CL_OUT_OF_RESOURCES, 1});
-    normalise_and_judge(context, &n);
-    ck_assert_int_eq(shim_count(SHIM_LAUNCH), 2);
+    FOR_EACH_FAULT (IN_ORDER) {
+        const test_norm n = norm_create(cases[0]);
+        while (FAILS(far_normalise(trial.context, &n.call, trial.call)))
+            expect_untouched(&n.x);
+        expect_normalised(&n);
+    }
 }
 END_TEST
 
@@ -227,6 +234,6 @@ SUITE("norms")
     add_rows(suite, a_case_worked_by_hand, 2);
     add_rows(suite, nan_passes_the_clamp_and_spoils_only_what_it_enters, 3);
     add_test(suite, empty_and_prepared_calls_write_nothing_and_a_new_width_only_launches);
-    add_test(suite, a_refusal_steps_down);
+    add_test(suite, every_fault_is_survived);
     add_test(suite, bad_arguments_are_refused);
 }

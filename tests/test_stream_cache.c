@@ -1,6 +1,7 @@
 /* The StreamingLLM cache, against its position rule in float64. */
 #include "support/harness.h"
 #include "support/shim.h"
+#include "support/trials.h"
 
 #include <farattn/stream_cache.h>
 #include <math.h>
@@ -387,16 +388,6 @@ START_TEST(bad_options_are_refused)
 }
 END_TEST
 
-START_TEST(a_failed_allocation_gives_no_cache)
-{
-    const far_stream_options options = {FAR_F16, 1, 4, 2, 64, SIZES(4, 8)};
-    far_stream_cache *cache = NULL;
-    shim_inject((shim_fault){SHIM_BUFFER, CL_MEM_OBJECT_ALLOCATION_FAILURE, 1, .after = _i});
-    expect_status(far_stream_cache_create(rig.contexts[FAR_PATH_AUTO], &options, &cache), FAR_OUT_OF_MEMORY);
-    ck_assert_ptr_null(cache);
-}
-END_TEST
-
 static void expect_bad_step(const stream *self, far_stream_step step, const far_call *call, const char *cause)
 {
     const int64_t tokens = far_stream_cache_tokens(self->cache);
@@ -435,25 +426,54 @@ START_TEST(a_refused_step_leaves_the_cache_whole)
 }
 END_TEST
 
-START_TEST(a_step_that_fails_halfway_calls_for_a_reset)
+/* A step that tears the cache must say so at the next, and the stream then starts again. */
+static void stream_through_faults(const stream *self, int64_t step_tokens)
 {
-    const stream self = small_stream(rig.contexts[FAR_PATH_AUTO], 100);
-    shim_inject((shim_fault){SHIM_LAUNCH, CL_MEM_OBJECT_ALLOCATION_FAILURE, 1});
-    expect_status(try_next(&self, 100, NULL), FAR_OUT_OF_MEMORY);
-    feed(&self, 40, (far_call){0}); /* nothing had been stored */
+    while (tokens_left(self)) {
+        const int64_t before = far_stream_cache_tokens(self->cache);
+        if (!FAILS(try_next(self, step_tokens, trial.call)))
+            continue;
+        ck_assert_int_eq(far_stream_cache_tokens(self->cache), before);
+        const far_status status = try_next(self, step_tokens, &(far_call){.prepare = true});
+        if (status == FAR_OK)
+            continue;
+        expect_invalid(status, "halfway");
+        ck_assert(!trial.was_refused);
+        far_stream_cache_reset(self->cache);
+    }
+}
 
-    shim_inject((shim_fault){SHIM_LAUNCH, CL_MEM_OBJECT_ALLOCATION_FAILURE, 1, .after = 10});
-    expect_status(try_next(&self, 60, NULL), FAR_OUT_OF_MEMORY);
-    expect_invalid(try_next(&self, 60, NULL), "halfway");
-    far_stream_cache_reset(self.cache);
-    feed_the_rest(&self);
-    judge_from(&self, 0);
+/* The first step fills the ring, and the second evicts what its own first queries see. */
+START_TEST(every_fault_leaves_the_cache_whole_or_torn)
+{
+    enum { SINKS = 4, WINDOW = 16, STEP = SINKS + WINDOW };
+    stream self = describe_stream((test_case){"faults", .heads = 1}, (int64_t)2 * STEP,
+                                  (far_stream_options){SIZES(SINKS, WINDOW)});
+    FOR_EACH_FAULT (IN_ORDER) {
+        poison_outputs(&self.problem);
+        while (FAILS(far_stream_cache_create(trial.context, &self.options, &self.cache)))
+            ck_assert_ptr_null(self.cache);
+        defer(destroy_cache, self.cache);
+        stream_through_faults(&self, STEP);
+        if (IS_NEW_RESULT(&self.problem.out, &self.problem.lse))
+            judge_from(&self, 0);
+    }
+}
+END_TEST
+
+START_TEST(every_fault_leaves_the_tables_to_their_owner)
+{
+    const far_stream_options options = {FAR_F16, 1, 4, 2, 64, SIZES(4, 8), make_tables(12, 64)};
+    FOR_EACH_FAULT (IN_ORDER) {
+        far_stream_cache *cache = NULL;
+        PERSIST(far_stream_cache_create(trial.context, &options, &cache));
+        far_stream_cache_destroy(&cache);
+    }
 }
 END_TEST
 
 SUITE("stream_cache")
 {
-    enum { BUFFERS = 7 };
     for (int i = 0; i < COUNT(streams); i++)
         add_row_on_paths(suite, streams[i].inputs.name, run_stream, &streams[i]);
     add_on_paths(suite, tokens_may_be_stored_without_queries);
@@ -465,7 +485,7 @@ SUITE("stream_cache")
     add_rows(suite, steps_keep_their_events, QUEUE_ORDERS);
     add_on_paths(suite, a_stream_ends_with_its_tables);
     add_test(suite, bad_options_are_refused);
-    add_rows(suite, a_failed_allocation_gives_no_cache, BUFFERS);
     add_on_paths(suite, a_refused_step_leaves_the_cache_whole);
-    add_test(suite, a_step_that_fails_halfway_calls_for_a_reset);
+    add_test(suite, every_fault_leaves_the_cache_whole_or_torn);
+    add_test(suite, every_fault_leaves_the_tables_to_their_owner);
 }

@@ -20,7 +20,8 @@
 #define FAR_API __attribute__((visibility("default")))
 #endif
 
-/* A call that is refused changes no output and no state. */
+/* A call that is refused, with FAR_INVALID or FAR_UNSUPPORTED, changes no output and no state. After another failure
+ * its outputs are undefined, and a state or a cache is either as it was or refuses further use. */
 typedef enum far_status {
     FAR_OK = 0,
     FAR_INVALID,       /* an argument is wrong, or past a documented limit */

@@ -23,6 +23,7 @@ typedef struct far_state {
     far_tensor m, l; /* [batch, heads, queries, 1] */
     far_tensor o;    /* [batch, heads, queries, v_dim] */
     bool finished;   /* set by finishing: from then on only m and l have meaning */
+    bool torn; /* set by a call that fails after it may have changed the tensors: only beginning is then allowed */
 } far_state;
 
 /* Makes the tensors of a state for an output of this shape. Begin it or upload into it next. */

@@ -60,6 +60,18 @@ FAR_API far_status far_tensor_alloc(far_context *context, far_type type, const i
 /* Releases the tensor's buffer, if any, and clears it. Work that is enqueued still completes. */
 FAR_API void far_tensor_free(far_tensor *tensor);
 
+enum { FAR_MAX_NAMED_TENSORS = 16 };
+
+typedef struct far_named_tensor {
+    const char *name;         /* for the message */
+    const far_tensor *tensor; /* may be NULL or absent */
+    bool is_written;
+} far_named_tensor;
+
+/* Checks what an operation would: that each tensor lies within its buffer, and that one which is written overlaps no
+ * other. It is for operations that are made of several calls, none of which sees all the tensors. */
+FAR_API far_status far_tensors_apart(far_context *context, const far_named_tensor *tensors, size_t count);
+
 /* Copy between a tensor of any strides and a packed host array of its shape, converting the type. They run after the
  * context's earlier calls, and return when the copy is complete. A host array of blocks needs a dim of stride 1. */
 FAR_API far_status far_tensor_upload(far_context *context, const far_tensor *tensor, far_type host_type,

@@ -188,5 +188,10 @@ far_status far_grid_run(far_submission *submission, far_kernel *kernel, const fa
     submission->report.tile_keys = variant->tiles.keys;
     if (!needs_merge)
         return FAR_OK;
-    return far_utility_run_flat(submission, FAR_MERGE_PARTS, &own, bounds.split_tokens * own.params.grid.heads);
+
+    /* A ragged batch's whole sequences are in the state by now, and another rung would add them again. */
+    const far_status merged =
+        far_utility_run_flat(submission, FAR_MERGE_PARTS, &own, bounds.split_tokens * own.params.grid.heads);
+    const bool is_past_return = far_task_is_ragged(task) && task->params.reads_state && !submission->call.prepare;
+    return merged == FAR_UNSUPPORTED && is_past_return ? FAR_DEVICE_ERROR : merged;
 }

@@ -43,35 +43,24 @@ far_status far_check_shape(const char *name, const far_tensor *tensor, const int
     return FAR_OK;
 }
 
-static cl_mem allocation_of(const far_tensor *tensor)
-{
-    cl_mem parent = NULL;
-    if (tensor->buffer)
-        clGetMemObjectInfo(tensor->buffer, CL_MEM_ASSOCIATED_MEMOBJECT, sizeof(cl_mem), &parent, NULL);
-    return parent ? parent : tensor->buffer;
-}
-
-static bool output_shares_memory(const far_attention *step)
-{
-    enum { OUTPUTS = 2 };
-    cl_mem all[] = {allocation_of(&step->out), allocation_of(&step->lse), allocation_of(&step->q),
-                    allocation_of(&step->k), allocation_of(&step->v)};
-    for (size_t output = 0; output < OUTPUTS; output++)
-        for (size_t other = output + 1; other < FAR_COUNT(all); other++)
-            if (all[output] && all[output] == all[other])
-                return true;
-    return false;
-}
-
-/* The core is shown a call that holds them all. That call never runs, so it does not matter whether a kernel would take
- * it. */
 far_status far_check_overlap(far_context *context, const far_attention *step)
 {
-    if (!output_shares_memory(step))
-        return FAR_OK;
-    const far_attention whole = {step->q, step->k, step->v, step->out, step->lse, .window = FAR_SET(1)};
-    const far_status status = far_attend(context, &whole, &(far_call){.prepare = true});
-    return status == FAR_UNSUPPORTED ? FAR_OK : status;
+    const far_named_tensor tensors[] = {{"q", &step->q},           {"k", &step->k},
+                                        {"v", &step->v},           {"out", &step->out, true},
+                                        {"lse", &step->lse, true}, {"matrix", &step->matrix, true}};
+    return far_tensors_apart(context, tensors, FAR_COUNT(tensors));
+}
+
+far_status far_retain_all(far_tensor *const *tensors, size_t count)
+{
+    cl_int code = CL_SUCCESS;
+    for (size_t i = 0; i < count; i++) {
+        if (tensors[i]->buffer && code == CL_SUCCESS)
+            code = clRetainMemObject(tensors[i]->buffer);
+        if (code != CL_SUCCESS)
+            tensors[i]->buffer = NULL;
+    }
+    return far_opencl(code, "retain a buffer");
 }
 
 far_status far_explained(const char *action, far_status status)

@@ -29,8 +29,11 @@ far_status far_check_cache_shape(far_cache_shape shape);
 far_status far_check_shape(const char *name, const far_tensor *tensor, const int64_t shape[FAR_AXES],
                            const char *tokens_from);
 
-/* Whether out and lse overlap each other, q, k or v. */
+/* Whether the outputs overlap each other, q, k or v. */
 far_status far_check_overlap(far_context *context, const far_attention *step);
+
+/* Retains the tensors' buffers. After a failure the rest lose theirs, so that all may be freed alike. */
+far_status far_retain_all(far_tensor *const *tensors, size_t count);
 
 /* Puts `action` before a failure's message, in which the core calls a tensor by its name there, not by the caller's. */
 far_status far_explained(const char *action, far_status status);

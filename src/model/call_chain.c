@@ -66,6 +66,8 @@ far_status far_chain_foreign(far_chain *chain, far_foreign_command *command, con
         status = command(job, events[0], &events[1]);
     if (status == FAR_OK)
         status = far_chain_await(chain, events[1]);
+    if (status != FAR_OK && events[0]) /* the context knows nothing of what is enqueued, but must not overtake it */
+        clEnqueueBarrierWithWaitList(far_context_queue(chain->context), 0, NULL, NULL);
     for (int i = 0; i < 2; i++)
         if (events[i])
             clReleaseEvent(events[i]);
@@ -89,7 +91,8 @@ far_status far_chain_run(far_context *context, far_chain_work *work, void *job, 
 
     if (!asked.prepare) {
         chain = (far_chain){context, asked, .length = chain.links};
-        FAR_TRY(run_once(&chain, work, job));
+        const far_status status = run_once(&chain, work, job);
+        FAR_TRY(status == FAR_UNSUPPORTED && chain.links ? FAR_DEVICE_ERROR : status); /* too late for a refusal */
     }
     if (asked.report)
         *asked.report = chain.total;

@@ -14,7 +14,7 @@ enum { SPARE_SHARE = 8, LEAST_SPARE_TOKENS = 64 };
 
 typedef struct stepping {
     far_kv_cache *cache;
-    const far_attention *step;
+    far_attention *step; /* a copy of the caller's */
     far_range kv_heads;
     bool attends, compresses;
     int64_t copies;  /* stored heads for each KV head, from this step on */
@@ -74,7 +74,6 @@ static far_status check_tensors(const stepping *self)
     const far_kv_cache *cache = self->cache;
     const far_attention *step = self->step;
     const far_call prepare = {.prepare = true};
-    const far_kv_rows source = {step->k, step->v};
     const far_kv_rows none = far_kv_rows_shaped(&cache->options, far_range_size(self->kv_heads), 0);
     const far_tensor no_picks = {.type = FAR_I32, .shape = {none.k.shape[FAR_BATCH], none.k.shape[FAR_HEADS], 0, 1}};
     FAR_TRY(
@@ -82,11 +81,9 @@ static far_status check_tensors(const stepping *self)
     if (!self->attends)
         return FAR_OK;
 
-    far_attention whole = {step->q, none.k, far_kv_values(&cache->options, &none), step->out, step->lse};
-    FAR_TRY(far_attend(cache->context, &whole, &prepare));
-    whole.k = step->k;
-    whole.v = far_kv_values(&cache->options, &source);
-    return far_check_overlap(cache->context, &whole);
+    const far_attention keyless = {step->q, none.k, far_kv_values(&cache->options, &none), step->out, step->lse};
+    FAR_TRY(far_attend(cache->context, &keyless, &prepare));
+    return far_check_overlap(cache->context, step);
 }
 
 /* Tiles that are as large as they may be, or on the host, stay and get more columns. Others are replaced. */
@@ -169,8 +166,22 @@ static far_status take_heads(far_chain *chain, void *job)
     return far_kv_end_chain(cache, chain);
 }
 
+/* A head's slope depends on its place among all the cache's, which the core does not see. */
+static far_status spell_out_slopes(const stepping *self, far_alibi *alibi)
+{
+    far_kv_cache *cache = self->cache;
+    if (alibi->max_bias == 0 || far_is_given(&alibi->slopes))
+        return FAR_OK;
+    FAR_TRY(far_kv_need_slopes(cache, alibi->max_bias));
+    alibi->max_bias = 0;
+    alibi->slopes = far_tensor_slice(cache->alibi.slopes, FAR_HEADS, self->kv_heads.first * cache->group,
+                                     far_range_size(self->kv_heads) * cache->group);
+    return FAR_OK;
+}
+
 static far_status enqueue(stepping *self, const far_call *call)
 {
+    FAR_TRY(spell_out_slopes(self, &self->step->alibi));
     FAR_TRY(make_room(self));
     if (self->compresses)
         FAR_TRY(far_kv_snap_borrow(self->cache, self->step));
@@ -202,7 +213,7 @@ static far_status take_step(stepping *self, const far_call *call)
 {
     far_kv_cache *cache = self->cache;
     const int64_t tiles_before = cache->tiles.count;
-    const bool had_state = far_is_given(&cache->state.o);
+    const bool had_state = far_is_given(&cache->state.o), had_slopes = far_is_given(&cache->alibi.slopes);
     const far_status status = enqueue(self, call);
     if (status != FAR_OK) {
         far_kv_tiles_trim(&cache->tiles, tiles_before);
@@ -210,23 +221,14 @@ static far_status take_step(stepping *self, const far_call *call)
         far_kv_snap_give_back(cache);
         if (!had_state)
             far_state_free(&cache->state);
+        if (!had_slopes) {
+            far_tensor_free(&cache->alibi.slopes);
+            cache->alibi.max_bias = 0;
+        }
     } else if (!call || !call->prepare) {
         count(self);
     }
     return status;
-}
-
-/* A head's slope depends on its place among all the cache's, which the core does not see. */
-static far_status spell_out_slopes(const stepping *self, far_alibi *alibi)
-{
-    far_kv_cache *cache = self->cache;
-    if (alibi->max_bias == 0 || far_is_given(&alibi->slopes))
-        return FAR_OK;
-    FAR_TRY(far_kv_need_slopes(cache, alibi->max_bias));
-    alibi->max_bias = 0;
-    alibi->slopes = far_tensor_slice(cache->alibi.slopes, FAR_HEADS, self->kv_heads.first * cache->group,
-                                     far_range_size(self->kv_heads) * cache->group);
-    return FAR_OK;
 }
 
 static far_status step_heads(far_kv_cache *cache, far_range kv_heads, const far_attention *step, const far_call *call)
@@ -244,7 +246,6 @@ static far_status step_heads(far_kv_cache *cache, far_range kv_heads, const far_
     self.added = far_range_from(far_kv_tokens(cache), self.compresses ? keep : tokens);
     FAR_TRY(check_options(&self));
     FAR_TRY(check_tensors(&self));
-    FAR_TRY(spell_out_slopes(&self, &spelt_out.alibi));
     return take_step(&self, call);
 }
 

@@ -9,37 +9,32 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-static void hold(far_parameters *parameters)
+enum { PARAMETER_TENSORS = 14 };
+
+typedef struct tensor_list {
+    far_tensor *tensors[PARAMETER_TENSORS];
+} tensor_list;
+
+static tensor_list all_parameters(far_layer_options *o)
 {
-    if (parameters->weight.buffer)
-        clRetainMemObject(parameters->weight.buffer);
-    if (parameters->bias.buffer)
-        clRetainMemObject(parameters->bias.buffer);
+    return (tensor_list){{&o->qkv.weight, &o->qkv.bias, &o->q.weight, &o->q.bias, &o->k.weight, &o->k.bias,
+                          &o->v.weight, &o->v.bias, &o->q_norm.weight, &o->q_norm.bias, &o->k_norm.weight,
+                          &o->k_norm.bias, &o->out.weight, &o->out.bias}};
 }
 
-static void let_go(far_parameters *parameters)
-{
-    far_tensor_free(&parameters->weight);
-    far_tensor_free(&parameters->bias);
-}
-
-static void on_all_parameters(far_layer_options *o, void (*action)(far_parameters *))
-{
-    far_parameters *all[] = {&o->qkv, &o->q, &o->k, &o->v, &o->q_norm, &o->k_norm, &o->out};
-    for (size_t i = 0; i < FAR_COUNT(all); i++)
-        action(all[i]);
-}
-
-static void split_fused(far_layer *self)
+static far_status split_fused(far_layer *self)
 {
     far_layer_options *o = &self->options;
     far_parameters *parts[] = {&o->q, &o->k, &o->v};
     int64_t first = 0;
     for (size_t i = 0; i < FAR_COUNT(parts); first += far_outputs_of(parts[i++])) {
-        let_go(parts[i]);
+        far_tensor *const own[] = {&parts[i]->weight, &parts[i]->bias};
+        far_tensor_free(own[0]);
+        far_tensor_free(own[1]);
         *parts[i] = far_some_outputs(&o->qkv, first, (i ? o->kv_heads : o->heads) * self->dim);
-        hold(parts[i]);
+        FAR_TRY(far_retain_all(own, FAR_COUNT(own)));
     }
+    return FAR_OK;
 }
 
 static far_status copy_weight(far_layer *self, far_type type, far_tensor *weight)
@@ -79,8 +74,7 @@ static far_status adapt_weights(far_layer *self)
     FAR_TRY(adapt_weight(self, &o->out.weight));
     if (far_is_fused(o)) {
         FAR_TRY(adapt_weight(self, &o->qkv.weight));
-        split_fused(self);
-        return FAR_OK;
+        return split_fused(self);
     }
     FAR_TRY(adapt_weight(self, &o->q.weight));
     FAR_TRY(adapt_weight(self, &o->k.weight));
@@ -123,7 +117,8 @@ static far_status choose_products(far_layer *self)
 
 static far_status set_up(far_layer *self)
 {
-    on_all_parameters(&self->options, hold);
+    const tensor_list held = all_parameters(&self->options);
+    FAR_TRY(far_retain_all(held.tensors, PARAMETER_TENSORS));
     FAR_TRY(far_layer_memory_join(self->context, &self->memory));
     pthread_mutex_lock(&self->memory->lock);
     const far_status status = choose_products(self);
@@ -156,7 +151,9 @@ void far_layer_destroy(far_layer **layer)
     far_layer *self = layer ? *layer : NULL;
     if (!self)
         return;
-    on_all_parameters(&self->options, let_go);
+    const tensor_list held = all_parameters(&self->options);
+    for (int i = 0; i < PARAMETER_TENSORS; i++)
+        far_tensor_free(held.tensors[i]);
     if (self->memory)
         far_layer_memory_leave(self->memory);
     free(self);

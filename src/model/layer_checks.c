@@ -148,6 +148,18 @@ static far_status check_tensors(const far_layer *self, const far_layer_step *ste
     return check_shape("y", &step->y, batch, step->x.shape[FAR_TOKENS], far_outputs_of(&o->out));
 }
 
+/* No call of the core sees these together. y is written last, so it alone may be an input. */
+static far_status check_overlaps(const far_layer *self, const far_layer_step *step)
+{
+    const far_attention *a = &step->attention;
+    const far_named_tensor lse = {"lse", &a->lse, true}, matrix = {"matrix", &a->matrix, true};
+    const far_named_tensor with_inputs[] = {{"x", &step->x}, {"kv_x", &step->kv_x}, lse, matrix};
+    const far_named_tensor with_y[] = {
+        {"attention.k", &a->k}, {"attention.v", &a->v}, lse, matrix, {"y", &step->y, true}};
+    FAR_TRY(far_tensors_apart(self->context, with_inputs, FAR_COUNT(with_inputs)));
+    return far_tensors_apart(self->context, with_y, FAR_COUNT(with_y));
+}
+
 static far_status check_kv_cache(const far_layer *self, const far_kv_cache *cache)
 {
     FAR_REQUIRE(cache->context == self->context, "cache was made on another context than the layer");
@@ -209,6 +221,7 @@ far_status far_layer_check_step(const far_layer *layer, const far_layer_step *st
 {
     FAR_TRY(check_tensors(layer, step));
     FAR_TRY(check_cache(layer, step));
+    FAR_TRY(check_overlaps(layer, step));
     FAR_REQUIRE(!step->rope || !step->attention.rerope, "rope and rerope are both set, but ReRoPE has its own rope");
     FAR_TRY(check_positions("positions", &step->positions, &step->x, step));
     FAR_TRY(check_positions("kv_positions", &step->kv_positions, &step->kv_x, step));

@@ -4,6 +4,7 @@
 #include "model/kv_part.h"
 #include "model/layer_checks.h"
 #include "model/layer_product.h"
+#include "model/stream_cache.h"
 #include "runtime/error.h"
 
 #include <farattn/kv.h>
@@ -250,12 +251,14 @@ far_status far_layer_forward(far_layer *layer, const far_layer_step *step, const
 {
     FAR_REQUIRE(layer && step, "layer and step must not be NULL");
     FAR_TRY(far_layer_check_step(layer, step));
-    const int64_t position = step->cache ? step->cache->position : 0;
+    const int64_t position = step->cache ? step->cache->position : far_stream_cache_tokens(step->stream);
 
     pthread_mutex_lock(&layer->memory->lock);
     const far_status status = plan_and_run(&(stepping){layer, step}, call);
     pthread_mutex_unlock(&layer->memory->lock);
     if (status != FAR_OK && step->cache)
         far_kv_cache_truncate(step->cache, position);
+    if (status != FAR_OK && step->stream) /* a ring cannot give back what it has overwritten */
+        step->stream->torn |= step->stream->tokens != position;
     return status;
 }

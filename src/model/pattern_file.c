@@ -114,10 +114,7 @@ void far_pattern_file_destroy(far_pattern_file **file)
 far_status far_pattern_file_save(const far_pattern_file *file, const char *path)
 {
     FAR_REQUIRE(file && path, "file and path must not be NULL");
-    char *text = json_dumps(file->layers, 0);
-    const far_status status = text ? far_replace_file(path, text) : FAR_NO_HOST_MEMORY();
-    free(text);
-    return far_in_file(path, status);
+    return far_in_file(path, far_write_json(path, file->layers, 0));
 }
 
 int64_t far_pattern_file_layers(const far_pattern_file *file)
@@ -158,14 +155,23 @@ far_status far_pattern_file_get(const far_pattern_file *file, int64_t layer, int
     return listed ? far_entry_read(listed, entry) : FAR_OK;
 }
 
+/* For an edit that ran out of memory. */
+static far_status take_back(far_pattern_file *file, int64_t layers)
+{
+    while (far_pattern_file_layers(file) > layers)
+        json_array_remove(file->layers, json_array_size(file->layers) - 1);
+    return FAR_NO_HOST_MEMORY();
+}
+
 far_status far_pattern_file_extend(far_pattern_file *file, int64_t layers)
 {
     FAR_REQUIRE(file, "file must not be NULL");
     FAR_REQUIRE(layers >= 0 && layers <= FAR_MAX_FILE_INDEX + 1, "layers is %" PRId64 ", but must be from 0 to %d",
                 layers, FAR_MAX_FILE_INDEX + 1);
+    const int64_t before = far_pattern_file_layers(file);
     while (far_pattern_file_layers(file) < layers)
         if (json_array_append_new(file->layers, json_object()) != 0)
-            return FAR_NO_HOST_MEMORY();
+            return take_back(file, before);
     return FAR_OK;
 }
 
@@ -175,10 +181,11 @@ static far_status set_entry(far_pattern_file *file, int64_t layer, const char *k
     FAR_TRY(check_key(key));
     json_t *json = NULL;
     FAR_TRY(far_entry_write(entry, &json));
+    const int64_t before = far_pattern_file_layers(file);
     json_t *heads =
         far_pattern_file_extend(file, layer + 1) == FAR_OK ? json_array_get(file->layers, (size_t)layer) : NULL;
     /* Without `heads` this fails too, and frees `json`. */
-    return json_object_set_new(heads, key, json) == 0 ? FAR_OK : FAR_NO_HOST_MEMORY();
+    return json_object_set_new(heads, key, json) == 0 ? FAR_OK : take_back(file, before);
 }
 
 far_status far_pattern_file_set(far_pattern_file *file, int64_t layer, int64_t head, const far_head_entry *entry)

@@ -65,20 +65,12 @@ static far_status check_rope(const far_stream_cache *self)
     return far_rotate(self->context, &rotation, &(far_call){.prepare = true});
 }
 
-static void free_own_memory(far_stream_cache *self)
+static far_status set_up(far_stream_cache *self)
 {
-    far_tensor_free(&self->keys);
-    far_tensor_free(&self->values);
-    far_tensor_free(&self->window_q);
-    far_tensor_free(&self->sink_q);
-    far_state_free(&self->state);
-    free(self);
-}
-
-static void retain(const far_tensor *table)
-{
-    if (table->buffer)
-        clRetainMemObject(table->buffer);
+    far_tensor *const tables[] = {&self->options.rope.cos, &self->options.rope.sin};
+    FAR_TRY(far_retain_all(tables, FAR_COUNT(tables)));
+    FAR_TRY(allocate(self));
+    return check_rope(self);
 }
 
 far_status far_stream_cache_create(far_context *context, const far_stream_options *options, far_stream_cache **cache)
@@ -94,26 +86,26 @@ far_status far_stream_cache_create(far_context *context, const far_stream_option
     if (!self)
         return FAR_NO_HOST_MEMORY();
     *self = (far_stream_cache){context, filled, slots};
-    far_status status = allocate(self);
-    if (status == FAR_OK)
-        status = check_rope(self);
-    if (status != FAR_OK) {
-        free_own_memory(self);
-        return status;
-    }
-    retain(&filled.rope.cos);
-    retain(&filled.rope.sin);
+    const far_status status = set_up(self);
+    if (status != FAR_OK)
+        far_stream_cache_destroy(&self);
     *cache = self;
-    return FAR_OK;
+    return status;
 }
 
 void far_stream_cache_destroy(far_stream_cache **cache)
 {
-    if (!cache || !*cache)
+    far_stream_cache *self = cache ? *cache : NULL;
+    if (!self)
         return;
-    far_tensor_free(&(*cache)->options.rope.cos);
-    far_tensor_free(&(*cache)->options.rope.sin);
-    free_own_memory(*cache);
+    far_tensor_free(&self->options.rope.cos);
+    far_tensor_free(&self->options.rope.sin);
+    far_tensor_free(&self->keys);
+    far_tensor_free(&self->values);
+    far_tensor_free(&self->window_q);
+    far_tensor_free(&self->sink_q);
+    far_state_free(&self->state);
+    free(self);
     *cache = NULL;
 }
 

@@ -32,8 +32,9 @@ static far_status store(const piece *self)
     far_stream_cache *cache = self->cache;
     const far_tensor keys = tokens_of(cache->keys, self->slot, self->tokens);
     const far_tensor values = tokens_of(cache->values, self->slot, self->tokens);
-    FAR_TRY(rotate(self, "storing k", &self->step.k, keys, own_positions(self)));
-    cache->torn = !self->chain->whole.prepare;
+    const far_status stored = rotate(self, "storing k", &self->step.k, keys, own_positions(self));
+    cache->torn |= !self->chain->whole.prepare && !far_is_refusal(stored);
+    FAR_TRY(stored);
 
     const far_call *call = far_chain_next(self->chain);
     return far_explained("storing v",

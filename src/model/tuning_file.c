@@ -1,6 +1,7 @@
 #include "model/whole_file.h"
 #include "runtime/error.h"
 
+#include <errno.h>
 #include <farattn/tuning_file.h>
 #include <jansson.h>
 #include <limits.h>
@@ -111,13 +112,21 @@ static far_status apply(far_context *context, json_t *root)
     return status;
 }
 
+/* Strict unpacking takes a member that it has no memory to note for one that is unknown. */
+static far_status apply_unless_short(far_context *context, json_t *root)
+{
+    errno = 0;
+    const far_status status = apply(context, root);
+    return status == FAR_INVALID && errno == ENOMEM ? FAR_NO_HOST_MEMORY() : status;
+}
+
 far_status far_tuning_load(far_context *context, const char *path)
 {
     FAR_REQUIRE(context && path, "context and path must not be NULL");
     json_t *root = NULL;
     far_status status = far_read_json(path, MAX_FILE_BYTES, NULL, &root);
     if (status == FAR_OK)
-        status = apply(context, root);
+        status = apply_unless_short(context, root);
     json_decref(root);
     return far_in_file(path, status);
 }
@@ -160,9 +169,7 @@ static far_status write_entries(far_context *context, far_tuning_entry *entries,
 
     json_t *root = json_pack("{ss si ss ss so}", "format", format_name, "version", VERSION, "device", own.name,
                              "platform", own.platform, "entries", pack_entries(entries, count));
-    char *text = json_dumps(root, JSON_INDENT(2));
-    const far_status status = text ? far_replace_file(path, text) : FAR_NO_HOST_MEMORY();
-    free(text);
+    const far_status status = far_write_json(path, root, JSON_INDENT(2));
     json_decref(root);
     return status;
 }

@@ -43,10 +43,11 @@ static far_status parse(const char *text, size_t size, far_repeat_explainer *exp
         size -= sizeof byte_order_mark;
     }
     json_error_t error;
+    errno = 0;
     *root = json_loadb(text, size, JSON_REJECT_DUPLICATES, &error);
     if (*root)
         return FAR_OK;
-    if (!error.text[0]) /* Jansson describes every other failure */
+    if (!error.text[0] || errno == ENOMEM) /* Jansson blames some of those on the text */
         return FAR_NO_HOST_MEMORY();
     far_set_message("line %d, column %d: not valid UTF-8 JSON: %s", error.line, error.column, error.text);
     if (explain && json_error_code(&error) == json_error_duplicate_key)
@@ -76,7 +77,7 @@ static int create_beside(const char *path, char *name, size_t size)
     }
 }
 
-far_status far_replace_file(const char *path, const char *text)
+static far_status replace_file(const char *path, const char *text)
 {
     char resolved[PATH_MAX], temporary[PATH_MAX + 16];
     struct stat old;
@@ -94,5 +95,16 @@ far_status far_replace_file(const char *path, const char *text)
     close(file);
     if (!replaced)
         unlink(temporary);
+    return status;
+}
+
+/* json_dumps() leaves out what it finds no memory for in a key, and reports success. */
+far_status far_write_json(const char *path, const json_t *root, size_t flags)
+{
+    const size_t size = json_dumpb(root, NULL, 0, flags);
+    char *text = size ? calloc(size + 1, 1) : NULL;
+    const far_status status =
+        text && json_dumpb(root, text, size, flags) == size ? replace_file(path, text) : FAR_NO_HOST_MEMORY();
+    free(text);
     return status;
 }

@@ -15,7 +15,8 @@ typedef void far_repeat_explainer(const char *text, int length);
 /* Parses a file or pipe of less than `limit` bytes, after any byte order mark. `explain` may be NULL. */
 far_status far_read_json(const char *path, size_t limit, far_repeat_explainer *explain, json_t **root);
 
-/* Writes the text and a line end beside `path`, then renames. A link to the file and its permissions are kept. */
-far_status far_replace_file(const char *path, const char *text);
+/* Writes the JSON and a line end beside `path`, then renames. A link to the file and its permissions are kept. `flags`
+ * are Jansson's, and a NULL `root` stands for a lack of memory. */
+far_status far_write_json(const char *path, const json_t *root, size_t flags);
 
 #endif

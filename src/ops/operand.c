@@ -108,13 +108,16 @@ static far_status locate(const far_context *context, far_operand *operand)
     cl_mem parent = NULL;
     size_t size = 0, origin = 0;
     void *host = NULL;
-#define QUERY(what, value, type) clGetMemObjectInfo(tensor->buffer, what, sizeof(type), &(value), NULL)
-    FAR_REQUIRE(
-        !QUERY(CL_MEM_CONTEXT, owner, cl_context) && !QUERY(CL_MEM_TYPE, kind, cl_mem_object_type) &&
-            !QUERY(CL_MEM_FLAGS, flags, cl_mem_flags) && !QUERY(CL_MEM_SIZE, size, size_t) &&
-            !QUERY(CL_MEM_ASSOCIATED_MEMOBJECT, parent, cl_mem) && !(parent && QUERY(CL_MEM_OFFSET, origin, size_t)) &&
-            !(flags & CL_MEM_USE_HOST_PTR && QUERY(CL_MEM_HOST_PTR, host, void *)) && kind == CL_MEM_OBJECT_BUFFER,
-        "the buffer of %s is no OpenCL buffer", name);
+    cl_int code = CL_SUCCESS;
+#define ASKS(what, value, type) \
+    ((code = clGetMemObjectInfo(tensor->buffer, what, sizeof(type), &(value), NULL)) == CL_SUCCESS)
+    const bool is_known = ASKS(CL_MEM_CONTEXT, owner, cl_context) && ASKS(CL_MEM_TYPE, kind, cl_mem_object_type) &&
+                          ASKS(CL_MEM_FLAGS, flags, cl_mem_flags) && ASKS(CL_MEM_SIZE, size, size_t) &&
+                          ASKS(CL_MEM_ASSOCIATED_MEMOBJECT, parent, cl_mem) &&
+                          (!parent || ASKS(CL_MEM_OFFSET, origin, size_t)) &&
+                          (!(flags & CL_MEM_USE_HOST_PTR) || ASKS(CL_MEM_HOST_PTR, host, void *));
+    FAR_TRY(far_shortage(code, "describe a buffer"));
+    FAR_REQUIRE(is_known && kind == CL_MEM_OBJECT_BUFFER, "the buffer of %s is no OpenCL buffer", name);
     FAR_REQUIRE(owner == context->opencl, "the buffer of %s belongs to another OpenCL context", name);
     FAR_REQUIRE(tensor->offset <= size && operand->bytes <= size - tensor->offset,
                 "%s reaches past its buffer: it spans %" PRIu64 " bytes from offset %" PRIu64
@@ -185,13 +188,20 @@ static bool interleave(const far_operand *a, const far_operand *b)
     return false;
 }
 
-far_status far_operands_apart(const far_operand *a, const far_operand *b)
+static far_status check_apart(const far_operand *a, const far_operand *b)
 {
     if (!((a->access | b->access) & FAR_WRITE) || !a->bytes || !b->bytes || a->root != b->root)
         return FAR_OK;
     const bool in_sequence = a->start + a->bytes <= b->start || b->start + b->bytes <= a->start;
     FAR_REQUIRE(in_sequence || interleave(a, b) || interleave(b, a),
                 "%s overlaps %s; a tensor that is written must overlap no other", a->name, b->name);
+    return FAR_OK;
+}
+
+far_status far_operand_apart_from(const far_operand *operand, const far_operand *first)
+{
+    for (const far_operand *earlier = first; earlier < operand; earlier++)
+        FAR_TRY(check_apart(operand, earlier));
     return FAR_OK;
 }
 

@@ -24,8 +24,8 @@ typedef struct far_operand {
 far_status far_operand_check(const far_context *context, const char *name, const far_tensor *tensor, int access,
                              far_operand *operand);
 
-/* Checks that neither operand overlaps the other, if either is written. */
-far_status far_operands_apart(const far_operand *a, const far_operand *b);
+/* Checks that an operand overlaps none before it in the array that starts at `first`, where either is written. */
+far_status far_operand_apart_from(const far_operand *operand, const far_operand *first);
 
 /* The kernels' view of the operand. */
 far_view far_operand_view(const far_operand *operand);

@@ -13,8 +13,7 @@ static far_status add_operand(far_request *request, const char *name, const far_
 {
     far_operand *operand = &request->operands[request->operand_count];
     FAR_TRY(far_operand_check(request->submission.context, name, tensor, access, operand));
-    for (const far_operand *earlier = request->operands; earlier < operand; earlier++)
-        FAR_TRY(far_operands_apart(operand, earlier));
+    FAR_TRY(far_operand_apart_from(operand, request->operands));
     request->operand_count++;
     return FAR_OK;
 }
@@ -22,7 +21,9 @@ static far_status add_operand(far_request *request, const char *name, const far_
 static far_status add_scratch(far_request *request, cl_mem scratch)
 {
     size_t size = 0;
-    FAR_REQUIRE(!clGetMemObjectInfo(scratch, CL_MEM_SIZE, sizeof size, &size, NULL), "scratch is no OpenCL buffer");
+    const cl_int code = clGetMemObjectInfo(scratch, CL_MEM_SIZE, sizeof size, &size, NULL);
+    FAR_TRY(far_shortage(code, "describe the scratch"));
+    FAR_REQUIRE(code == CL_SUCCESS, "scratch is no OpenCL buffer");
     const far_tensor whole = {.buffer = scratch, .type = FAR_F32, .shape = {1, 1, 1, (int64_t)(size / sizeof(float))}};
     FAR_TRY(add_operand(request, "scratch", &whole, FAR_READ | FAR_WRITE));
     FAR_REQUIRE(request->operands[0].aligned || size < sizeof(float), "scratch must start on a 16-byte boundary");

@@ -26,7 +26,7 @@ void far_state_free(far_state *state)
     far_tensor_free(&state->m);
     far_tensor_free(&state->l);
     far_tensor_free(&state->o);
-    state->finished = false;
+    state->finished = state->torn = false;
 }
 
 typedef struct {
@@ -61,19 +61,32 @@ static far_status add_whole_state(far_request *request, const far_state *state, 
     return add_state(request, state, &own, access, state->o.shape[FAR_DIM]);
 }
 
-static far_status check_unfinished(const far_state *state, const char *name)
+static far_status check_whole(const far_state *state, const char *name)
 {
     FAR_REQUIRE(state, "%s is NULL", name);
+    FAR_REQUIRE(!state->torn, "a call on %s failed halfway; far_stages_begin() starts it again", name);
+    return FAR_OK;
+}
+
+static far_status check_unfinished(const far_state *state, const char *name)
+{
+    FAR_TRY(check_whole(state, name));
     FAR_REQUIRE(!state->finished, "%s is finished; far_stages_begin() starts it again", name);
     return FAR_OK;
 }
 
-/* A state is finished or started again only by a call that really enqueued its work. */
+/* A state is finished or started again only by a call that enqueued all its work, and torn by one that enqueued some.
+ */
 static far_status close_and_mark(far_request *request, far_status status, far_state *state, bool finished)
 {
-    if (status == FAR_OK && !request->submission.call.prepare)
+    status = far_request_close(request, status);
+    if (status == FAR_OK && !request->submission.call.prepare) {
         state->finished = finished;
-    return far_request_close(request, status);
+        state->torn = false;
+    } else if (!far_is_refusal(status) && far_submission_has_launched(&request->submission)) {
+        state->torn = request->task.params.writes_state;
+    }
+    return status;
 }
 
 static far_status begin(far_request *request, const far_state *state)
@@ -133,7 +146,7 @@ far_status far_stages_merge(far_context *context, far_state *state, const far_st
 {
     far_request request;
     FAR_TRY(far_request_open(&request, context, call));
-    return far_request_close(&request, merge(&request, state, other));
+    return close_and_mark(&request, merge(&request, state, other), state, false);
 }
 
 static far_status finish(far_request *request, const far_state *state, const far_tensor *out, const far_tensor *lse)
@@ -155,7 +168,8 @@ far_status far_stages_finish(far_context *context, far_state *state, const far_t
 static far_status score(far_request *request, const far_state *state, const far_attention *stage,
                         const far_tensor *scores)
 {
-    FAR_REQUIRE(state && stage, "%s is NULL", state ? "stage" : "state");
+    FAR_TRY(check_whole(state, "state"));
+    FAR_REQUIRE(stage, "stage is NULL");
     FAR_REQUIRE(!stage->sparse && !stage->rerope && !stage->sequences,
                 "the stage has %s set, and such a stage has no key scores",
                 stage->sparse   ? "sparse"

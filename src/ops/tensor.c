@@ -1,5 +1,5 @@
 /* Making, slicing and copying tensors. */
-#include "ops/operand.h"
+#include "ops/request.h"
 #include "runtime/convert.h"
 
 #include <inttypes.h>
@@ -64,6 +64,27 @@ void far_tensor_free(far_tensor *tensor)
     *tensor = (far_tensor){0};
 }
 
+static far_status check_apart(const far_context *context, const far_named_tensor *tensors, size_t count)
+{
+    FAR_REQUIRE(context && (tensors || !count), "%s is NULL", context ? "tensors" : "context");
+    FAR_REQUIRE(count <= FAR_MAX_NAMED_TENSORS, "count is %zu, and the limit is %d", count, FAR_MAX_NAMED_TENSORS);
+    far_operand operands[FAR_MAX_NAMED_TENSORS], *next = operands;
+    for (size_t i = 0; i < count; i++) {
+        const far_named_tensor *named = &tensors[i];
+        FAR_REQUIRE(named->name, "the name of tensors[%zu] is NULL", i);
+        if (!far_tensor_is_given(named->tensor))
+            continue;
+        FAR_TRY(far_operand_check(context, named->name, named->tensor, named->is_written ? FAR_WRITE : 0, next));
+        FAR_TRY(far_operand_apart_from(next++, operands));
+    }
+    return FAR_OK;
+}
+
+far_status far_tensors_apart(far_context *context, const far_named_tensor *tensors, size_t count)
+{
+    return far_logged(context, check_apart(context, tensors, count));
+}
+
 typedef struct {
     far_operand operand;
     far_type host_type;
@@ -121,6 +142,8 @@ static far_status copy_by_mapping(cl_command_queue queue, const transfer *t, cl_
 
     cl_event unmapped = NULL;
     code = clEnqueueUnmapMemObject(queue, tensor->buffer, mapped, 0, NULL, &unmapped);
+    if (code != CL_SUCCESS) /* only this function can ever unmap it, so that is worth a second try */
+        code = clEnqueueUnmapMemObject(queue, tensor->buffer, mapped, 0, NULL, &unmapped);
     return complete(code, unmapped, "unmap the tensor");
 }
 
@@ -158,9 +181,9 @@ static far_status run_transfer(far_context *context, const far_tensor *tensor, t
     /* The copy blocks, so it must not hold the lock. */
     pthread_mutex_lock(&context->lock);
     cl_event previous = far_context_predecessor(context);
-    if (previous)
-        clRetainEvent(previous);
+    const cl_int retained = previous ? clRetainEvent(previous) : CL_SUCCESS;
     pthread_mutex_unlock(&context->lock);
+    FAR_TRY(far_opencl(retained, "retain an event"));
 
     const far_status status = copy(context->options.queue, &t, previous);
     if (previous)

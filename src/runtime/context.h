@@ -24,6 +24,7 @@ struct far_context {
     cl_int failure;       /* the status of such an event that failed since the latest far_finish() */
     cl_mem workspace;     /* for persistent kernels, which leave it ready for the next launch */
     bool may_have_faults; /* whether a kernel has checked some input since the latest far_finish() */
+    cl_int faults;        /* that were read from the workspace, and not yet reported */
     cl_mem scratch;
     uint64_t scratch_bytes;
 };

@@ -18,13 +18,14 @@ const char *far_path_name(far_path path)
     return (unsigned)path < FAR_PATH_COUNT ? names[path] : "unknown";
 }
 
-static int nvidia_architecture(cl_device_id id)
+static far_status find_nvidia_architecture(cl_device_id id, int *sm)
 {
     cl_uint major = 0, minor = 0;
-    if (clGetDeviceInfo(id, NV_COMPUTE_CAPABILITY_MAJOR, sizeof major, &major, NULL) != CL_SUCCESS ||
-        clGetDeviceInfo(id, NV_COMPUTE_CAPABILITY_MINOR, sizeof minor, &minor, NULL) != CL_SUCCESS)
-        return 0;
-    return (int)(10 * major + minor);
+    cl_int code = clGetDeviceInfo(id, NV_COMPUTE_CAPABILITY_MAJOR, sizeof major, &major, NULL);
+    if (code == CL_SUCCESS)
+        code = clGetDeviceInfo(id, NV_COMPUTE_CAPABILITY_MINOR, sizeof minor, &minor, NULL);
+    *sm = code == CL_SUCCESS ? (int)(10 * major + minor) : 0;
+    return far_shortage(code, "describe the device");
 }
 
 /* What a driver's worker threads get unless they ask for more. */
@@ -90,7 +91,8 @@ far_status far_device_query(cl_device_id id, far_device *device)
     info->has_path[FAR_PATH_CPU] = (info->type & CL_DEVICE_TYPE_CPU) != 0;
     device->stack_bytes = info->has_path[FAR_PATH_CPU] ? default_stack_bytes() : SIZE_MAX;
     device->has_bf16_dots = info->has_path[FAR_PATH_CPU] && device->shares_host_memory && host_has_bf16_dots();
-    device->sm = strstr(platform_name, "NVIDIA") ? nvidia_architecture(id) : 0;
+    if (strstr(platform_name, "NVIDIA"))
+        FAR_TRY(find_nvidia_architecture(id, &device->sm));
     info->has_path[FAR_PATH_MMA] = device->sm >= 75;
     info->has_path[FAR_PATH_HOPPER] = device->sm == 90;
     snprintf(device->vendor, sizeof device->vendor, "%.*s", (int)sizeof device->vendor - 1,
@@ -111,24 +113,32 @@ far_status far_device_describe(cl_device_id device, far_device_info *info)
     return FAR_OK;
 }
 
+/* A platform without devices, or with a broken driver, must not hide the others. But a passing lack of memory must not
+ * send an app to another device. */
+static far_status zero_if_failed(cl_int code, cl_uint *answer)
+{
+    if (code != CL_SUCCESS)
+        *answer = 0;
+    return far_lacks_memory(code) ? far_opencl(code, "list the devices") : FAR_OK;
+}
+
 far_status far_device_list(cl_device_id *devices, size_t capacity, size_t *count)
 {
     FAR_REQUIRE(count && (devices || !capacity), "%s is NULL", count ? "devices" : "count");
     *count = 0;
 
-    /* A platform without devices, or with a broken driver, must not hide the others. */
     cl_platform_id platforms[MAX_PLATFORMS];
     cl_uint platform_count = 0;
-    if (clGetPlatformIDs(MAX_PLATFORMS, platforms, &platform_count) != CL_SUCCESS)
-        platform_count = 0;
+    FAR_TRY(zero_if_failed(clGetPlatformIDs(MAX_PLATFORMS, platforms, &platform_count), &platform_count));
     for (cl_uint p = 0; p < platform_count && p < MAX_PLATFORMS; p++) {
         cl_device_id found[MAX_DEVICES];
         cl_uint found_count = 0;
-        if (clGetDeviceIDs(platforms[p], CL_DEVICE_TYPE_ALL, MAX_DEVICES, found, &found_count) != CL_SUCCESS)
-            continue;
+        FAR_TRY(zero_if_failed(clGetDeviceIDs(platforms[p], CL_DEVICE_TYPE_ALL, MAX_DEVICES, found, &found_count),
+                               &found_count));
         for (cl_uint d = 0; d < found_count && d < MAX_DEVICES; d++) {
             cl_bool available = CL_FALSE;
-            clGetDeviceInfo(found[d], CL_DEVICE_AVAILABLE, sizeof available, &available, NULL);
+            FAR_TRY(zero_if_failed(clGetDeviceInfo(found[d], CL_DEVICE_AVAILABLE, sizeof available, &available, NULL),
+                                   &available));
             if (available && (*count)++ < capacity)
                 devices[*count - 1] = found[d];
         }
@@ -155,7 +165,10 @@ far_status far_device_best(cl_device_type types, cl_device_id *device)
     uint64_t best = 0;
     for (size_t i = 0; i < count && i < MAX_DEVICES; i++) {
         far_device candidate;
-        if (far_device_query(all[i], &candidate) == FAR_OK && candidate.info.type & types && rank(&candidate) > best) {
+        const far_status status = far_device_query(all[i], &candidate);
+        if (status == FAR_OUT_OF_MEMORY)
+            return status;
+        if (status == FAR_OK && candidate.info.type & types && rank(&candidate) > best) {
             best = rank(&candidate);
             *device = all[i];
         }

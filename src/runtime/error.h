@@ -10,15 +10,31 @@
 /* Sets the message and evaluates to the status. */
 #define FAR_FAIL(status, ...) (far_set_message(__VA_ARGS__), (far_status)(status))
 
+static inline bool far_lacks_memory(cl_int code)
+{
+    return code == CL_OUT_OF_HOST_MEMORY || code == CL_MEM_OBJECT_ALLOCATION_FAILURE;
+}
+
+/* Whether the code speaks of the moment, and not of what the call was given. */
+static inline bool far_is_shortage(cl_int code) { return far_lacks_memory(code) || code == CL_OUT_OF_RESOURCES; }
+
 /* The status for an OpenCL return code. `action` completes "OpenCL could not ...". */
 static inline far_status far_opencl(cl_int code, const char *action)
 {
     if (code == CL_SUCCESS)
         return FAR_OK;
     far_set_opencl_message(code, action);
-    return code == CL_OUT_OF_HOST_MEMORY || code == CL_MEM_OBJECT_ALLOCATION_FAILURE ? FAR_OUT_OF_MEMORY
-                                                                                     : FAR_DEVICE_ERROR;
+    return far_lacks_memory(code) ? FAR_OUT_OF_MEMORY : FAR_DEVICE_ERROR;
 }
+
+/* For a query whose other failures say something about its subject, and are the caller's to judge. */
+static inline far_status far_shortage(cl_int code, const char *action)
+{
+    return far_is_shortage(code) ? far_opencl(code, action) : FAR_OK;
+}
+
+/* These promise that the call has changed nothing. */
+static inline bool far_is_refusal(far_status status) { return status == FAR_INVALID || status == FAR_UNSUPPORTED; }
 
 #define FAR_TRY(expression) \
     do { \

@@ -75,8 +75,8 @@ far_status far_kernel_add(far_context *context, const void *key, size_t key_size
     memcpy(made->key, key, key_size);
 
     const far_status status = build(context, recipe, made);
-    if (status == FAR_UNSUPPORTED) {
-        far_kernel_refuse(context, made, true);
+    if (status == FAR_UNSUPPORTED || (status == FAR_OUT_OF_MEMORY && !made->handle)) {
+        far_kernel_refuse(context, made, status == FAR_UNSUPPORTED);
     } else if (status != FAR_OK) {
         release_handle(made);
         free(made);
@@ -91,14 +91,23 @@ void far_kernel_refuse(const far_context *context, far_kernel *kernel, bool for_
     if (for_good)
         release_handle(kernel);
     kernel->refused = true;
+    kernel->is_hopeless = for_good;
     snprintf(kernel->refusal, sizeof kernel->refusal, "%s", far_error_message());
     far_log(context, FAR_LOG_WARNING, "stepping down from %s: %s", kernel->description, kernel->refusal);
 }
 
 void far_kernels_pardon(far_context *context)
 {
-    for (far_kernel *kernel = context->kernels; kernel; kernel = kernel->next)
-        kernel->refused = !kernel->handle;
+    for (far_kernel **link = &context->kernels; *link;) {
+        far_kernel *kernel = *link;
+        if (kernel->handle || kernel->is_hopeless) {
+            kernel->refused = kernel->is_hopeless;
+            link = &kernel->next;
+        } else {
+            *link = kernel->next;
+            free(kernel);
+        }
+    }
 }
 
 void far_kernels_release(far_context *context)

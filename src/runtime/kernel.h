@@ -8,8 +8,9 @@
 
 typedef struct far_kernel {
     struct far_kernel *next;
-    cl_kernel handle; /* NULL if it can never run */
+    cl_kernel handle; /* NULL if it was not built, or can never run */
     bool refused;
+    bool is_hopeless;      /* refused for good */
     bool proven;           /* has computed a known answer */
     far_tuning_entry tile; /* as the ladder last chose it; without a path if far_launch has none */
     const char *name;
@@ -22,7 +23,8 @@ typedef struct far_kernel {
 
 far_kernel *far_kernel_find(const far_context *context, const void *key, size_t key_size);
 
-/* Builds and lists a kernel. One that the device cannot run is listed too, as refused. */
+/* Builds and lists a kernel. One that the device cannot run is listed too, as refused, and so is one that the driver
+ * lacks the memory to build, as a smaller one may pass. */
 far_status far_kernel_add(far_context *context, const void *key, size_t key_size, const far_recipe *recipe,
                           far_kernel **kernel);
 

@@ -22,14 +22,17 @@ static void log_compiler_output(const far_context *context, cl_program program)
     free(output);
 }
 
-/* Builds a program just created, or releases it. Drivers refuse with all kinds of codes, so any counts as a refusal. */
+/* Drivers refuse a program with all kinds of codes, so any counts as that, unless it may pass. */
+static far_status refusal_for(cl_int code) { return far_is_shortage(code) ? FAR_OUT_OF_MEMORY : FAR_UNSUPPORTED; }
+
+/* Builds a program just created, or releases it. */
 static far_status build(const far_context *context, cl_program created, cl_program *program)
 {
     const cl_int code = clBuildProgram(created, 1, &context->device.id, build_options, NULL, NULL);
     log_compiler_output(context, created);
     if (far_opencl(code, "build the kernel") != FAR_OK) {
         clReleaseProgram(created);
-        return FAR_UNSUPPORTED;
+        return refusal_for(code);
     }
     *program = created;
     return FAR_OK;
@@ -50,7 +53,7 @@ static far_status build_binary(const far_context *context, const far_text *binar
     cl_program created =
         clCreateProgramWithBinary(context->opencl, 1, &context->device.id, &binary->size, &bytes, NULL, &code);
     if (far_opencl(code, "load a program binary") != FAR_OK)
-        return FAR_UNSUPPORTED;
+        return refusal_for(code);
     return build(context, created, program);
 }
 

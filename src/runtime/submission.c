@@ -11,7 +11,8 @@ static far_status check_call(const far_context *context, const far_call *call)
     for (cl_uint i = 0; i < call->wait_count; i++) {
         cl_context owner = NULL;
         if (call->wait[i])
-            clGetEventInfo(call->wait[i], CL_EVENT_CONTEXT, sizeof(cl_context), &owner, NULL);
+            FAR_TRY(far_shortage(clGetEventInfo(call->wait[i], CL_EVENT_CONTEXT, sizeof(cl_context), &owner, NULL),
+                                 "describe an event"));
         FAR_REQUIRE(owner == context->opencl, "wait[%u] is no event of this OpenCL context", i);
     }
     return FAR_OK;
@@ -87,19 +88,20 @@ far_status far_submission_close(far_submission *submission, far_status status)
 
     if (submission->latest) {
         far_context_check_latest(context);
-        clRetainEvent(submission->latest);
         replace_event(&context->latest, submission->latest);
     }
     if (status == FAR_OK && call->done)
+        status = far_opencl(clRetainEvent(submission->latest), "retain an event");
+    if (status == FAR_OK && call->done)
         *call->done = submission->latest;
-    else
-        replace_event(&submission->latest, NULL);
     if (status == FAR_OK && call->report)
         *call->report = submission->report;
     if (submission->held_scratch)
         clReleaseMemObject(submission->held_scratch);
-    if (status == FAR_UNSUPPORTED)
+    if (status != FAR_OK && status != FAR_INVALID)
         far_kernels_pardon(context);
+    if (status == FAR_UNSUPPORTED && far_submission_has_launched(submission))
+        status = FAR_DEVICE_ERROR; /* too late for a refusal */
     pthread_mutex_unlock(&context->lock);
     return far_logged(context, status);
 }

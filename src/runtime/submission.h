@@ -23,6 +23,12 @@ far_status far_submission_open(far_submission *submission, far_context *context,
 /* Hands the caller its event and report, or logs the failure; unlocks; returns the call's status. */
 far_status far_submission_close(far_submission *submission, far_status status);
 
+/* Also after closing. */
+static inline bool far_submission_has_launched(const far_submission *submission)
+{
+    return !submission->call.prepare && submission->report.launches;
+}
+
 /* A copy that goes on from here as a prepared call would. It needs no closing. */
 static inline far_submission far_submission_rehearsal(const far_submission *submission)
 {

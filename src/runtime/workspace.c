@@ -60,12 +60,15 @@ static far_status report_faults(far_context *context)
     FAR_TRY(far_opencl(clEnqueueReadBuffer(queue, context->workspace, CL_TRUE, at, sizeof bad, &bad, previous ? 1 : 0,
                                            previous ? &previous : NULL, NULL),
                        "read the workspace"));
-    if (bad) {
+    context->faults |= bad; /* which outlasts a failure of the clearing */
+    if (context->faults) {
         FAR_TRY(far_opencl(
             clEnqueueWriteBuffer(queue, context->workspace, CL_TRUE, at, sizeof cleared, &cleared, 0, NULL, NULL),
             "clear the workspace"));
         FAR_TRY(far_opencl(clFinish(queue), "finish the queue"));
     }
+    bad = context->faults;
+    context->faults = 0;
     context->may_have_faults = false;
     FAR_REQUIRE(!bad, "%s", describe_fault(bad));
     return FAR_OK;

@@ -1,6 +1,7 @@
 #include "array.h"
 
 #include "lifetime.h"
+#include "random.h"
 #include "rig.h"
 
 #include <farattn/attention.h>
@@ -312,3 +313,8 @@ void array_read(const test_array *array)
 }
 
 void expect_untouched(const test_array *array) { expect_image(array, fetch_image(array->memory), "in or around"); }
+
+uint64_t array_fingerprint(uint64_t so_far, const test_array *array)
+{
+    return fingerprint(so_far, fetch_image(array->memory), array->memory->bytes);
+}

@@ -70,6 +70,9 @@ bool is_quantised(far_type type);
 /* Fails the test if any byte has changed since the array was last written or read. */
 void expect_untouched(const test_array *array);
 
+/* Adds the bytes that the device holds, in and around the array, to a hash. */
+uint64_t array_fingerprint(uint64_t so_far, const test_array *array);
+
 /* The strides, also of a tensor that leaves them as zeros. */
 int64_t stride_of(const far_tensor *tensor, int axis);
 

@@ -32,6 +32,8 @@ END_TEST
 
 bool reaches(case_reach reach, far_path path)
 {
+    if (reach == NO_PATHS)
+        return false;
     if (reach == PORTABLE_PATHS)
         return path == FAR_PATH_GENERIC || path == FAR_PATH_CPU;
     const bool compiles_freely = settings.thorough || rig.info.type != CL_DEVICE_TYPE_CPU;
@@ -59,6 +61,11 @@ void add_row_within(Suite *suite, case_reach reach, const char *name, row_runner
 void add_row_across_paths(Suite *suite, case_reach reach, const char *name, row_runner *run, const void *row)
 {
     add_trials(suite, reach, name, (trial){run, row}, rig.tests_path[FAR_PATH_MMA] && rig.tests_path[FAR_PATH_HOPPER]);
+}
+
+void add_automatic_row(Suite *suite, const char *name, row_runner *run, const void *row)
+{
+    add_trials(suite, NO_PATHS, name, (trial){run, row}, true);
 }
 
 void add_row_on_paths(Suite *suite, const char *name, row_runner *run, const void *row)
@@ -129,7 +136,7 @@ const char *label_of(far_report report)
                   report.launches);
 }
 
-static void poison_outputs(const test_problem *p)
+void poison_outputs(const test_problem *p)
 {
     array_poison(&p->out);
     array_poison(&p->lse);

@@ -25,6 +25,9 @@ typedef void row_runner(const void *row, far_path path);
 void add_row_on_paths(Suite *suite, const char *name, row_runner *run, const void *row);
 void add_row_within(Suite *suite, case_reach reach, const char *name, row_runner *run, const void *row);
 
+/* Runs the row once, with FAR_PATH_AUTO. */
+void add_automatic_row(Suite *suite, const char *name, row_runner *run, const void *row);
+
 /* Also runs the row with FAR_PATH_AUTO, on a device where one call may then give its steps and its prompts to different
  * paths. */
 void add_row_across_paths(Suite *suite, case_reach reach, const char *name, row_runner *run, const void *row);
@@ -37,6 +40,8 @@ void add_cases(Suite *suite, const test_case *table, int count);
 
 /* Returns true if the path is documented not to take the call, and has refused it without writing. */
 bool refuses(far_path path, const test_problem *problem);
+
+void poison_outputs(const test_problem *p);
 
 /* Runs far_attend(), which must succeed, and judges the result. Judging a sparse problem makes calls of its own. */
 far_report attend(far_context *context, const test_problem *problem, far_call call);

@@ -93,6 +93,7 @@ typedef enum case_reach {
     FAST_PATHS,     /* on a CPU, the cpu path alone */
     PORTABLE_PATHS, /* on any device, generic and cpu alone */
     GPU_PATHS,      /* on a CPU, none */
+    NO_PATHS,
 } case_reach;
 
 /* What is left out is 1 batch item, 2 heads with a KV head each, dim 64, f16, PADDED and UNIT_NORMAL. Each new mix of

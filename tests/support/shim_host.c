@@ -47,5 +47,12 @@ void __wrap_free(void *block)
 
 void *shim_own_memory(size_t size) { return __real_malloc(size); }
 
-__attribute__((constructor)) static void wrap_jansson(void) { json_set_alloc_funcs(__wrap_malloc, __wrap_free); }
+/* Jansson's lexer does not notice when the buffer of a token cannot double, and in 2.14 then overruns its heap. */
+static void *allocate_for_jansson(size_t size)
+{
+    const bool may_be_token = size >= 32 && size <= 256 && (size & (size - 1)) == 0;
+    return may_be_token ? shim_made(HELD_HOST_BLOCKS, __real_malloc(size)) : __wrap_malloc(size);
+}
+
+__attribute__((constructor)) static void wrap_jansson(void) { json_set_alloc_funcs(allocate_for_jansson, __wrap_free); }
 /* NOLINTEND(bugprone-reserved-identifier, cert-dcl37-c, cert-dcl51-cpp) */
