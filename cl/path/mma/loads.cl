@@ -238,7 +238,7 @@ INLINE bool next_segment(tile *t, const job *j, const block *b, feed *f, segment
     *s = f->queue[0];
 
     /* The first copies are under way by now. */
-    if (s->count && t->path.q_source != (OTHER_Q && s->other))
+    if (TAKES_Q_IN_LOOP && s->count && t->path.q_source != (OTHER_Q && s->other))
         take_queries(t, j, b, s);
     if (!waits_early) {
         wait_for_oldest_stage();

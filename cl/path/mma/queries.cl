@@ -6,6 +6,9 @@ INLINE local uint4 *parked_queries(const tile *t, int step, int sixteen)
     return t->path.queries + (step * TALL + sixteen) * THREADS + thread_id();
 }
 
+/* A step is short, so it starts its copies first. A prompt's loop cannot spare the registers for that. */
+#define TAKES_Q_IN_LOOP (FOR_STEPS || OTHER_Q)
+
 /* Rows that only pad the block repeat its first. */
 INLINE void take_queries(tile *t, const job *j, const block *b, const segment *s)
 {

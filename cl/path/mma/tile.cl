@@ -13,7 +13,10 @@
 
 INLINE void tile_begin(tile *t, const job *j, const block *b)
 {
+    const segment usual = {0};
     t->path.q_source = -1;
+    if (!TAKES_Q_IN_LOOP)
+        take_queries(t, j, b, &usual);
     FOR_UNROLLED (c, OWN_COLUMNS)
         FOR_ROWS (r)
             t->o[c][r] = 0.0f;
