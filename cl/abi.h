@@ -76,11 +76,12 @@ enum {
     FAR_SLOT_INPUT_BIAS = FAR_SLOT_V,
 };
 
-/* How a tensor's rows can be read. The last two imply FAR_STRIDED, and the last the one before it. */
+/* How a tensor's rows can be read. The last three are ever stronger kinds of FAR_STRIDED. */
 enum {
     FAR_STRIDED,
     FAR_PIECES, /* as aligned pieces of 16 bytes, `dim_stride` apart */
     FAR_CONTIGUOUS,
+    FAR_QUADS,   /* every row starts on a multiple of four elements, unless they are in blocks */
     FAR_ALIGNED, /* every row starts on a multiple of far_row_alignment() */
 };
 

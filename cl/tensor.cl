@@ -29,7 +29,7 @@ INLINE global float *scalar_at(const tensor *t, int batch, int head, int token)
 /* Compilers for GPUs split vloadn and vstoren into scalar accesses, so aligned rows go through vector pointers. */
 INLINE bool is_vector_aligned(const tensor *t)
 {
-    return CHUNK <= 4 && (t->format.layout == FAR_ALIGNED || t->format.layout == FAR_PIECES);
+    return CHUNK <= 4 && (t->format.layout >= FAR_QUADS || t->format.layout == FAR_PIECES);
 }
 
 INLINE bool spans_pieces(const tensor *t, int size)

@@ -5,6 +5,7 @@
 enum {
     WARP = 32,
     WARP_ROWS = 16,
+    LINE_BYTES = 128,
     MAX_WARP_DIM = 256,        /* of which one warp's registers hold Q and o */
     PORTABLE_BYTES = 48 << 10, /* of local memory, which every driver grants */
     DRIVER_BYTES = 1 << 10,    /* that each work-group loses */
@@ -57,20 +58,27 @@ static int padded_width(far_format format, int deep)
 }
 
 /* An odd number of units spreads neighbouring rows over the banks. */
-static int pitch_of(int type, int width)
+static int padded_pitch(int type, int width)
 {
     const int unit = far_row_alignment(type, width);
     return (far_row_bytes(type, width) / unit | 1) * unit;
 }
 
+/* See tile_offset() in cl/path/mma/loads.cl. */
+static int stage_pitch(int type, int width)
+{
+    const int bytes = far_row_bytes(type, width);
+    return bytes % LINE_BYTES || far_is_blocked(type) ? padded_pitch(type, width) : bytes;
+}
+
 /* Whether rows can be copied as they are, and then used or expanded: see cl/path/mma/loads.cl. */
 static bool is_staged(far_format format, int deep, int sm)
 {
-    if (format.layout != FAR_ALIGNED && format.layout != FAR_PIECES)
+    if (format.layout < FAR_QUADS && format.layout != FAR_PIECES)
         return false;
     if (far_is_blocked(format.type))
         return format.width % (2 * FAR_QUANT_BLOCK) == 0 && format.width == padded_width(format, deep);
-    return far_row_bytes(format.type, format.width) % FAR_PIECE_BYTES == 0 && (format.type != FAR_E4M3 || sm >= 89);
+    return format.width % 4 == 0 && (format.type != FAR_E4M3 || sm >= 89);
 }
 
 static void choose_pitches(const far_variant *variant, far_tiles *tiles)
@@ -79,9 +87,9 @@ static void choose_pitches(const far_variant *variant, far_tiles *tiles)
     for (size_t i = 0; i < FAR_COUNT(formats) && formats[i].type; i++) {
         const int type = formats[i].type, width = padded_width(formats[i], tiles->deep);
         const bool staged = is_staged(formats[i], tiles->deep, variant->sm);
-        tiles->stage_pitches[i] = staged ? pitch_of(type, width) : 0;
+        tiles->stage_pitches[i] = staged ? stage_pitch(type, width) : 0;
         if (!staged || (type != FAR_F16 && type != FAR_BF16))
-            tiles->spare_pitch = (int)far_max(tiles->spare_pitch, pitch_of(FAR_F16, width));
+            tiles->spare_pitch = (int)far_max(tiles->spare_pitch, padded_pitch(FAR_F16, width));
     }
 }
 
@@ -94,7 +102,7 @@ static int teams_of(far_tiles tiles)
 /* The local memory besides the stages. */
 static int fixed_bytes(const far_variant *variant, far_tiles tiles)
 {
-    int fixed = DRIVER_BYTES + tiles.keys * tiles.spare_pitch + 32;
+    int fixed = DRIVER_BYTES + tiles.keys * tiles.spare_pitch + 2 * LINE_BYTES;
     if (!tiles.q_in_registers)
         fixed += tiles.block_rows * padded_width(variant->k, tiles.deep) * (int)sizeof(short);
     if (tiles.deep > 1) /* partial_scores */

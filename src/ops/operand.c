@@ -130,7 +130,7 @@ static far_status locate(const far_context *context, far_operand *operand)
 
     operand->root = parent ? parent : tensor->buffer;
     operand->start = origin + tensor->offset;
-    operand->aligned = ((uintptr_t)host + tensor->offset) % (unsigned)row_alignment(tensor) == 0;
+    operand->misalignment = ((uintptr_t)host + tensor->offset) % FAR_PIECE_BYTES;
     return FAR_OK;
 }
 
@@ -219,8 +219,11 @@ far_view far_operand_view(const far_operand *operand)
         const int64_t token_stride = tensor->shape[FAR_TOKENS] > 1
                                          ? view.token_stride
                                          : (int64_t)far_type_bytes(tensor->type, view.format.width);
-        const bool aligned = (view.batch_stride | view.head_stride | token_stride) % row_alignment(tensor) == 0;
-        view.format.layout = aligned && operand->aligned ? FAR_ALIGNED : FAR_CONTIGUOUS;
+        const int64_t starts = operand->misalignment | view.batch_stride | view.head_stride | token_stride;
+        const int64_t quad = 4 * (int64_t)far_type_size(tensor->type);
+        view.format.layout = starts % row_alignment(tensor) == 0 ? FAR_ALIGNED
+                             : quad && starts % quad == 0        ? FAR_QUADS
+                                                                 : FAR_CONTIGUOUS;
     }
     return view;
 }

@@ -26,7 +26,7 @@ static far_status add_scratch(far_request *request, cl_mem scratch)
     FAR_REQUIRE(code == CL_SUCCESS, "scratch is no OpenCL buffer");
     const far_tensor whole = {.buffer = scratch, .type = FAR_F32, .shape = {1, 1, 1, (int64_t)(size / sizeof(float))}};
     FAR_TRY(add_operand(request, "scratch", &whole, FAR_READ | FAR_WRITE));
-    FAR_REQUIRE(request->operands[0].aligned || size < sizeof(float), "scratch must start on a 16-byte boundary");
+    FAR_REQUIRE(!request->operands[0].misalignment || size < sizeof(float), "scratch must start on a 16-byte boundary");
     return FAR_OK;
 }
 

@@ -5,9 +5,11 @@
  * The host works out the pitches, in bytes: see src/engine/path_mma.c. That of a stage is 0 for rows that pass it by.
  */
 
-#define STAGE_BYTES (WARP_KEYS * (K_STAGE_PITCH + V_STAGE_PITCH))
+#define LINE_BYTES 128
+#define K_STAGE_BYTES ROUND_UP(WARP_KEYS *K_STAGE_PITCH, LINE_BYTES)
+#define STAGE_BYTES (K_STAGE_BYTES + ROUND_UP(WARP_KEYS * V_STAGE_PITCH, LINE_BYTES))
 
-typedef struct __attribute__((aligned(16))) {
+typedef struct __attribute__((aligned(LINE_BYTES))) {
     uchar bytes[STAGES * STAGE_BYTES + WARP_KEYS * SPARE_PITCH];
 } team_memory;
 
@@ -49,13 +51,37 @@ INLINE operand operand_of(const tile *t, const job *j, bool is_v)
     operand o = {.kv = is_v ? &j->v : &j->k,
                  .columns = DEEP * (is_v ? WARP_COLUMNS : WARP_DEPTH),
                  .stage_pitch = is_v ? V_STAGE_PITCH : K_STAGE_PITCH,
-                 .stage = memory + t->path.stage * STAGE_BYTES + (is_v ? WARP_KEYS * K_STAGE_PITCH : 0)};
+                 .stage = memory + t->path.stage * STAGE_BYTES + (is_v ? K_STAGE_BYTES : 0)};
     const int type = o.kv->format.type;
     const bool is_ready = o.stage_pitch && (type == FAR_F16 || type == FAR_BF16);
     o.tile_type = type == FAR_BF16 ? FAR_BF16 : FAR_F16;
     o.tile_pitch = is_ready ? o.stage_pitch : SPARE_PITCH;
     o.tile = is_ready ? o.stage : memory + STAGES * STAGE_BYTES;
     return o;
+}
+
+/* Where a row's byte lies in a tile. Rows of whole lines are spread over the banks by the order of their pieces, and
+ * not by padding: a copy that straddles two lines of local memory asks the L2 cache twice. */
+INLINE uint tile_offset(int pitch, uint row, uint byte)
+{
+    return row * pitch + (pitch % LINE_BYTES ? byte : byte ^ row % 8 * FAR_PIECE_BYTES);
+}
+
+/* The address of such a byte, but a constant multiple of eight rows and of some power of two of bytes further on.
+ * Unless warps divide the columns, `byte` is below that power, and one register then serves all those addresses. */
+INLINE uint tile_address(local const uchar *tile, int pitch, uint row, uint byte, int rows, int bytes)
+{
+    const int in_line = bytes % LINE_BYTES, beyond = rows * pitch + bytes - in_line;
+    if (DEEP > 1 || pitch % LINE_BYTES)
+        return local_address(tile) + tile_offset(pitch, row, byte + in_line) + beyond;
+    return ((local_address(tile) + tile_offset(pitch, row, byte)) ^ in_line) + beyond;
+}
+
+/* The most bytes that one copy can take of such a row. */
+INLINE int copy_unit(far_format format)
+{
+    const int bytes = far_row_bytes(format.type, format.width) | FAR_PIECE_BYTES;
+    return format.layout == FAR_QUADS ? far_row_bytes(format.type, 4) : bytes & -bytes;
 }
 
 /* Eight lanes copy a row, so that they cover a whole line of the cache. */
@@ -71,7 +97,7 @@ INLINE void start_row(const job *j, const operand *o, const block *b, const segm
     const int row = copied_row(pass);
     const spot at = spots[PAGED ? pass : 0];
     const far_format format = o->kv->format;
-    const int unit = far_row_alignment(format.type, format.width), bytes = far_row_bytes(format.type, format.width);
+    const int unit = copy_unit(format), bytes = far_row_bytes(format.type, format.width);
     const int padded = far_row_bytes(format.type, o->columns), own = team_thread() % COPY_LANES;
     long stride = format.layout == FAR_PIECES ? key_source(j, o->kv, s).dim_stride : unit;
     global const uchar *from = key_row(j, o->kv, b, s, at);
@@ -87,7 +113,8 @@ INLINE void start_row(const job *j, const operand *o, const block *b, const segm
         const int piece = turn * COPY_LANES + own;
         const bool is_real = bytes == padded || piece * unit < bytes;
         if (piece * unit < padded)
-            start_copy(local_address(o->stage) + row * o->stage_pitch + piece * unit,
+            start_copy(tile_address(o->stage, o->stage_pitch, copied_row(pass % 2), own * unit,
+                                    pass / 2 * 2 * PASS_ROWS, turn * COPY_LANES * unit),
                        from + (is_real ? piece * stride : 0), unit, read && is_real, FOR_STEPS && j->evicts_keys_first);
     }
 }
@@ -161,7 +188,8 @@ INLINE void expand_stage(const operand *o)
         const uint n = pass * TEAM_THREADS + team_thread(), row = n % WARP_KEYS, column = n / WARP_KEYS * run;
         if (runs % TEAM_THREADS == 0 || n < runs)
             expand_run((local uint4 *)(o->tile + row * o->tile_pitch + 2 * column),
-                       (local const uint *)(o->stage + row * o->stage_pitch + far_row_bytes(type, column)), type);
+                       (local const uint *)(o->stage + tile_offset(o->stage_pitch, row, far_row_bytes(type, column))),
+                       type);
     }
 }
 

@@ -14,7 +14,7 @@ INLINE void take_queries(tile *t, const job *j, const block *b, const segment *s
 {
     const int type = j->k.format.type == FAR_BF16 ? FAR_BF16 : FAR_F16;
     const bool converts = j->q.format.type != type;
-    const bool has_pairs = !converts && j->q.format.layout == FAR_ALIGNED && DIM % 2 == 0;
+    const bool has_pairs = !converts && j->q.format.layout >= FAR_QUADS && DIM % 2 == 0;
     const tensor q = query_source(j, s);
     float factors[OWN_ROWS];
     t->path.q_source = OTHER_Q && s->other;

@@ -69,7 +69,6 @@ INLINE void tile_score(tile *t, const job *j, const block *b, const segment *s)
 {
     const operand k = take_tile(t, j, b, s, false);
     const uint lane = lane_id(), row = lane / 16 * 8 + lane % 8, column = warp_first_depth() + lane / 8 % 2 * 8;
-    const uint own = local_address(k.tile) + row * k.tile_pitch + 2 * column;
     FOR_KEYS (key)
         FOR_ROWS (r)
             t->scores[key][r] = 0.0f;
@@ -77,7 +76,7 @@ INLINE void tile_score(tile *t, const job *j, const block *b, const segment *s)
         fetch_queries(t, step);
         FOR_UNROLLED (sixteen, WARP_KEYS / 16) {
             uint keys[4];
-            load_matrices(keys, own + sixteen * 16 * k.tile_pitch + 2 * step * STEP);
+            load_matrices(keys, tile_address(k.tile, k.tile_pitch, row, 2 * column, sixteen * 16, 2 * step * STEP));
             multiply_rows(&t->scores[4 * sixteen], t->q[step], keys, k.tile_type);
         }
     }
@@ -91,13 +90,13 @@ INLINE void tile_accumulate(tile *t, bool raised, const lanes rescale[OWN_ROWS],
     if (raised)
         rescale_o(t, rescale);
     const operand v = take_tile(t, j, b, s, true);
-    const uint column = warp_first_column() + lane_id() / 16 * 8;
-    const uint own = local_address(v.tile) + lane_id() % 16 * v.tile_pitch + 2 * column;
+    const uint row = lane_id() % 16, column = warp_first_column() + lane_id() / 16 * 8;
     pack_weights(t, v.tile_type);
     FOR_UNROLLED (step, WARP_KEYS / STEP)
         FOR_UNROLLED (sixteen, WARP_COLUMNS / 16) {
             uint values[4];
-            load_transposed_matrices(values, own + step * STEP * v.tile_pitch + 2 * sixteen * 16);
+            load_transposed_matrices(
+                values, tile_address(v.tile, v.tile_pitch, row, 2 * column, step * STEP, 2 * sixteen * 16));
             multiply_rows(&t->o[4 * sixteen], t->p[step], values, v.tile_type);
         }
 }
