@@ -22,20 +22,17 @@ INLINE void apply_scale(tile *t, lanes scale[OWN_ROWS])
         scale[r] = 1.0f;
 }
 
+#ifndef PATH_HAS_TANH
 /* Up to here a polynomial gives tanh within 1.2e-7, and from here on the exponentials cancel too little to matter. */
 #define SMALL_FOR_TANH 0.4f
 
-INLINE lanes small_tanh(lanes y)
+INLINE lanes fast_tanh(lanes y)
 {
-    const lanes z = y * y;
-    return y * (1.0f + z * (-0.333319016f + z * (0.13278018f + z * -0.0478115952f)));
+    const lanes z = y * y, e = fast_exp2(-2.0f * M_LOG2E_F * fabs(y));
+    return fabs(y) > SMALL_FOR_TANH ? copysign((1.0f - e) / (1.0f + e), y)
+                                    : y * (1.0f + z * (-0.333319016f + z * (0.13278018f + z * -0.0478115952f)));
 }
-
-INLINE lanes any_tanh(lanes y)
-{
-    const lanes e = fast_exp2(-2.0f * M_LOG2E_F * fabs(y));
-    return fabs(y) > SMALL_FOR_TANH ? copysign((1.0f - e) / (1.0f + e), y) : small_tanh(y);
-}
+#endif
 
 /* Leaves the cap as the rows' scale. */
 INLINE void cap_scores(tile *t, const job *j, lanes scale[OWN_ROWS])
@@ -44,23 +41,8 @@ INLINE void cap_scores(tile *t, const job *j, lanes scale[OWN_ROWS])
         const lanes factor = scale[r] / j->scoring.softcap;
         scale[r] = j->scoring.softcap;
         FOR_KEYS (k)
-            t->scores[k][r] *= factor;
+            t->scores[k][r] = fast_tanh(t->scores[k][r] * factor);
     }
-#if MAXIMUM_SLACK /* the tensor cores wait for the unit that does exponentials */
-    lanes largest = 0.0f;
-    FOR_ROWS (r)
-        FOR_KEYS (k)
-            largest = larger(largest, fabs(t->scores[k][r]));
-    if (!in_any_lane(largest > SMALL_FOR_TANH)) {
-        FOR_OPTION_ROWS (r)
-            FOR_KEYS (k)
-                t->scores[k][r] = small_tanh(t->scores[k][r]);
-        return;
-    }
-#endif
-    FOR_OPTION_ROWS (r)
-        FOR_KEYS (k)
-            t->scores[k][r] = any_tanh(t->scores[k][r]);
 }
 
 /* Distances count from the work-item's first key, so that the near ones are exact at any position. */

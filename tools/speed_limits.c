@@ -10,6 +10,7 @@ enum {
     WIDE_ROW = 2048,        /* with this many keys a row, */
     LONG_RAGGED = 4096,     /* and that for ragged lengths from this many */
     ROUND_LENGTH = 1024,
+    ROUND_DIM = 16,
     USUAL_DIM = 128,
 };
 
@@ -25,24 +26,38 @@ static outcome measure_rate(const yardsticks *self, const workload *entry, doubl
     return require_accuracy(&result);
 }
 
-/* Causal, at 16K tokens and 32 heads, or as near to that as the bounds allow. */
-static outcome dense_rate(yardsticks *self, far_path path, bool is_f32, double *tflops)
+/* At 16K tokens and 32 heads, or as near to that as the bounds allow. */
+static outcome measure_dense(const yardsticks *self, dense_speed *kind)
 {
     enum { FEWEST_HEADS = 4, MOST_HEADS = 32 };
-    double *known = &self->dense_tflops[path][is_f32];
-    if (*known == 0) {
-        int64_t tokens = LONG_PROMPT, heads = 0;
-        while ((heads = (int64_t)(self->bounds->flops / (2.0 * USUAL_DIM * (double)(tokens * tokens)))) < FEWEST_HEADS)
-            tokens /= 2;
-        heads = smaller(heads, MOST_HEADS);
-        const workload dense = {"the dense yardstick",
-                                {1, heads, heads, tokens, tokens, USUAL_DIM},
-                                is_f32 ? FAR_F32 : FAR_F16,
-                                {.causal = true},
-                                .path = path};
-        TRY(measure_rate(self, &dense, known));
+    int64_t tokens = LONG_PROMPT, heads = 0;
+    while ((heads = (int64_t)self->bounds->flops / ((kind->dim + kind->v_dim) * tokens * tokens)) < FEWEST_HEADS)
+        tokens /= 2;
+    heads = smaller(heads, MOST_HEADS);
+    const workload dense = {"the dense yardstick",
+                            {1, heads, heads, tokens, tokens, kind->dim, kind->v_dim},
+                            kind->is_f32 ? FAR_F32 : FAR_F16,
+                            {.causal = true},
+                            .path = kind->path};
+    return measure_rate(self, &dense, &kind->tflops);
+}
+
+static int64_t round_dim(int64_t dim) { return (dim + ROUND_DIM - 1) / ROUND_DIM * ROUND_DIM; }
+
+/* Pairs a second, on the workload's path and with its head dims. Those are rounded up, or odd ones would hide. */
+static outcome dense_rate(yardsticks *self, const workload_shape *s, const measurement *result, double *rate)
+{
+    dense_speed kind = {result->report.path, result->kv_type == FAR_F32, round_dim(s->dim),
+                        round_dim(s->v_dim ? s->v_dim : s->dim)};
+    for (const dense_speed *d = self->dense; d < self->dense + self->dense_count; d++)
+        if (d->path == kind.path && d->is_f32 == kind.is_f32 && d->dim == kind.dim && d->v_dim == kind.v_dim)
+            kind = *d;
+    if (kind.tflops == 0) {
+        TRY(measure_dense(self, &kind));
+        if (self->dense_count < MOST_DENSE_SPEEDS)
+            self->dense[self->dense_count++] = kind;
     }
-    *tflops = *known;
+    *rate = kind.tflops * 1e12 / (2.0 * (double)(kind.dim + kind.v_dim));
     return DONE;
 }
 
@@ -61,6 +76,8 @@ static outcome measure_launching(yardsticks *self)
 {
     enum { RUNS = 20 };
     runner *on = self->on;
+    far_tensor unused;
+    TRY(from_library(far_tensor_alloc(on->context, FAR_F32, (const int64_t[]){1, 1, 1, 1}, &unused)));
     launch_log_clear(&on->timed);
     on->timed.runs = RUNS;
     on->recording = true;
@@ -68,10 +85,11 @@ static outcome measure_launching(yardsticks *self)
     self->enqueue_ms = HUGE_VAL;
     for (int run = 0; run < RUNS && result == DONE; run++) {
         double ms = 0;
-        result = read_nothing(on, &ms);
+        result = do_nothing(on, unused.buffer, &ms);
         self->enqueue_ms = fmin(self->enqueue_ms, ms);
     }
     on->recording = false;
+    far_tensor_free(&unused);
     TRY(result);
     TRY(from_library(far_finish(on->context)));
     TRY(launch_log_median_ms(&on->timed, 0, 0, &self->launch_ms));
@@ -97,13 +115,16 @@ static bool is_only_ragged(const workload *entry)
 }
 
 /* The same call on an even batch, of the round length that has about as many pairs. */
-static outcome round_rate(const yardsticks *self, workload entry, double pairs, double *tflops)
+static outcome round_rate(const yardsticks *self, workload entry, double pairs, double *rate)
 {
     workload_shape *s = &entry.shape;
     const double length = sqrt(2 * pairs / (double)(s->batch * s->heads));
     s->queries = s->keys = ROUND_LENGTH * larger(llround(length / ROUND_LENGTH), 1);
     entry.lengths = (batch_lengths){0};
-    return measure_rate(self, &entry, tflops);
+    double tflops = 0;
+    TRY(measure_rate(self, &entry, &tflops));
+    *rate = tflops * 1e12 / (4.0 * USUAL_DIM);
+    return DONE;
 }
 
 static double row_bytes(far_type type, int64_t dim)
@@ -127,18 +148,18 @@ static outcome limit_attention(yardsticks *self, const workload *entry, const me
     const workload_shape *s = &entry->shape;
     const double flops = result->tflops * result->ms * 1e9;
     const double pairs = flops / (2.0 * (double)(s->dim + (s->v_dim ? s->v_dim : s->dim)));
-    double tflops = 0, share = is_costly(entry) ? costly_share : usual_share;
+    double rate = 0, share = is_costly(entry) ? costly_share : usual_share;
     if (is_only_ragged(entry)) {
         share = ragged_share;
-        TRY(round_rate(self, *entry, pairs, &tflops));
+        TRY(round_rate(self, *entry, pairs, &rate));
     } else {
-        TRY(dense_rate(self, result->report.path, result->kv_type == FAR_F32, &tflops));
+        TRY(dense_rate(self, s, result, &rate));
     }
 
     /* Key scores take one product more. A layer's pairs include its projections, so they say nothing of its bytes. */
     const double products = entry->method == WITH_SCORES ? 1.5 : 1;
     const double bytes = entry->method == LAYER ? 0 : least_bytes(entry, result, pairs);
-    limits->ms = fmax(products * flops / tflops / 1e9, bytes / self->read_gb_per_s / 1e6) / share;
+    limits->ms = fmax(1e3 * products * pairs / rate, bytes / self->read_gb_per_s / 1e6) / share;
     const double rows = (double)(s->batch * s->heads * s->queries);
     limits->is_promised = is_only_ragged(entry) || (s->queries >= LONG_PROMPT && pairs >= WIDE_ROW * rows);
     return DONE;
@@ -155,6 +176,8 @@ outcome find_speed_limits(yardsticks *self, const workload *entry, const measure
         TRY(measure_launching(self));
     }
     *limits = (speed_limits){.host_ms = launches * self->enqueue_ms + library_calls(entry->method) * host_ms_per_call};
+    if (entry->kv_cache.device_budget || entry->kv_cache.snap.keep)
+        limits->host_ms = 0;
     if (entry->kv_cache.device_budget)
         return DONE;
     if (entry->method == ROTATION || entry->method == PAGE_WRITE)

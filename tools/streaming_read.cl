@@ -26,6 +26,16 @@ kernel void streaming_read(global const uint16 *k, ulong k_lines, global const u
         *never = folded;
 }
 
+/* A driver's time to enqueue grows with the arguments, so this has as many as the library's kernels. */
+typedef struct {
+    ulong words[110];
+} parameters;
+
+#define SIX_BUFFERS(p) \
+    global void *p##0, global void *p##1, global void *p##2, global void *p##3, global void *p##4, global void *p##5
+
+kernel void do_nothing(const parameters unused, SIX_BUFFERS(a), SIX_BUFFERS(b), SIX_BUFFERS(c)) {}
+
 /* Empties the caches as the peers' timer does, by plain stores. */
 kernel void overwrite(global uint4 *words, ulong count)
 {

@@ -8,6 +8,6 @@
 outcome streaming_read(runner *on, const kv_pair *allocated);
 
 /* The yardstick of a launch. */
-outcome read_nothing(runner *on, double *enqueue_ms);
+outcome do_nothing(runner *on, cl_mem buffer, double *enqueue_ms);
 
 #endif

@@ -94,10 +94,11 @@ static void rank(ranking *self, double ratio, const case_text *options)
 static outcome print_case_json(const sweep_result *r)
 {
     json_t *object =
-        json_pack("{sI ss ss sf so? sb sf sf so?}", "case", (json_int_t)r->index, "options", r->options.text, "path",
+        json_pack("{sI ss ss sf so? sb sf so? so?}", "case", (json_int_t)r->index, "options", r->options.text, "path",
                   far_path_name(r->measured.report.path), "ms", r->measured.ms, "limit_ms",
                   r->limits.ms > 0 ? json_real(r->limits.ms) : NULL, "promised", r->limits.is_promised, "host_ms",
-                  r->host_ms, "host_limit_ms", r->limits.host_ms, "error", json_real(r->measured.error));
+                  r->host_ms, "host_limit_ms", r->limits.host_ms > 0 ? json_real(r->limits.host_ms) : NULL, "error",
+                  json_real(r->measured.error));
     if (!object)
         return FAIL("no host memory for the JSON of a case");
     json_dumpf(object, stdout, JSON_REAL_PRECISION(6));
@@ -106,21 +107,31 @@ static outcome print_case_json(const sweep_result *r)
     return DONE;
 }
 
+typedef struct ratio_text {
+    char text[16];
+} ratio_text;
+
+static ratio_text text_of(double ratio)
+{
+    ratio_text made = {"-"};
+    if (ratio > 0)
+        snprintf(made.text, sizeof made.text, "%.2f", ratio);
+    return made;
+}
+
 static outcome report_case(sweep *self, const sweep_result *r)
 {
     const double ratio = r->limits.ms > 0 ? r->measured.ms / r->limits.ms : 0;
+    const double host_ratio = r->limits.host_ms > 0 && r->is_host_warm ? r->host_ms / r->limits.host_ms : 0;
     if (ratio > 0)
         rank(&self->rankings[r->limits.is_promised ? PROMISED : UNPROMISED], ratio, &r->options);
-    if (r->is_host_warm)
-        rank(&self->rankings[HOST], r->host_ms / r->limits.host_ms, &r->options);
+    if (host_ratio > 0)
+        rank(&self->rankings[HOST], host_ratio, &r->options);
     if (self->settings->json)
         return print_case_json(r);
 
-    char against[16] = "-";
-    if (ratio > 0)
-        snprintf(against, sizeof against, "%.2f", ratio);
-    printf("%4" PRId64 "  %-8s%10.4f%9s%9.1f%9.2f%9.1e  %s\n", r->index, far_path_name(r->measured.report.path),
-           r->measured.ms, against, 1e3 * r->host_ms, r->host_ms / r->limits.host_ms, r->measured.error,
+    printf("%4" PRId64 "  %-8s%10.4f%9s%9.1f%9s%9.1e  %s\n", r->index, far_path_name(r->measured.report.path),
+           r->measured.ms, text_of(ratio).text, 1e3 * r->host_ms, text_of(host_ratio).text, r->measured.error,
            r->options.text);
     return DONE;
 }
@@ -132,14 +143,12 @@ static outcome run_workload(sweep *self, const workload *entry, sweep_result *r)
         puts(r->options.text);
         return DONE;
     }
-    if (self->settings->build_only)
-        return workload_time(entry, on, time_once, &r->measured.ms);
-
-    TRY(workload_measure(entry, on, time_briefly, &r->measured));
+    TRY(workload_measure(entry, on, self->settings->build_only ? time_once : time_briefly, &r->measured));
     r->host_ms = on->timed.host_ms;
     r->is_host_warm = on->timed.runs > 2;
     TRY(find_speed_limits(&self->yardsticks, entry, &r->measured, launches_per_run(&on->timed), &r->limits));
-    TRY(report_case(self, r));
+    if (!self->settings->build_only)
+        TRY(report_case(self, r));
     return require_accuracy(&r->measured);
 }
 
@@ -168,12 +177,10 @@ static void print_summary(const sweep *self)
     const yardsticks *y = &self->yardsticks;
     printf("\nYardsticks: reading %.1f GB/s, a launch %.1f us, its enqueue %.1f us", y->read_gb_per_s,
            1e3 * y->launch_ms, 1e3 * y->enqueue_ms);
-    for (far_path path = FAR_PATH_GENERIC; path < FAR_PATH_COUNT; path++)
-        for (int is_f32 = 0; is_f32 < 2; is_f32++)
-            if (y->dense_tflops[path][is_f32] > 0)
-                printf(", %s in %s %.3g TFLOP/s", far_path_name(path), is_f32 ? "f32" : "f16",
-                       y->dense_tflops[path][is_f32]);
-    putchar('\n');
+    printf("\n\n%-8s%6s%6s%7s%9s\n", "path", "type", "dim", "v dim", "TFLOP/s");
+    for (const dense_speed *d = y->dense; d < y->dense + y->dense_count; d++)
+        printf("%-8s%6s%6" PRId64 "%7" PRId64 "%9.3g\n", far_path_name(d->path), d->is_f32 ? "f32" : "f16", d->dim,
+               d->v_dim, d->tflops);
 
     const far_path forced = self->on->settings.path;
     for (const ranking *r = self->rankings; r < self->rankings + RANKINGS; r++) {
@@ -222,6 +229,8 @@ outcome sweep_run(const sweep_settings *settings, runner *on)
         if (run_case(&self, &result) != DONE) {
             notify("case %" PRId64 " failed: farattn bench %s", index, result.options.text);
             self.failures++;
+            if (clFinish(on->queue) != CL_SUCCESS)
+                return FAIL("the device is lost, so the sweep ends here");
         }
     }
     if (has_table)

@@ -37,7 +37,8 @@ static int choose_pack(const far_task *task, const far_tiles *tiles)
 {
     const int group = sharing_heads(task);
     const int64_t typical = task->kind == FAR_STEPS ? 1 : FAR_MAX_TOKENS;
-    const int64_t queries = far_task_is_ragged(task) ? typical : task->params.grid.queries;
+    const bool uses_bound = !far_task_is_ragged(task) || (!task->is_invariant && task->params.grid.queries < typical);
+    const int64_t queries = uses_bound ? task->params.grid.queries : typical;
     int best = 1;
     int64_t least = INT64_MAX;
     for (int pack = 1; pack <= group && pack <= tiles->block_rows; pack++) {

@@ -66,6 +66,14 @@ INLINE lanes fast_exp2(lanes x)
     return x;
 }
 
+/* PTX promises 11 bits, as many as Q and K have. */
+#define PATH_HAS_TANH
+INLINE lanes fast_tanh(lanes x)
+{
+    __asm__("tanh.approx.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
 INLINE void share_maxima(tile *t, lanes x[OWN_ROWS])
 {
     FOR_ROWS (r) {
