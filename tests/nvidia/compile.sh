@@ -9,7 +9,7 @@ folder=$2
 builtins=/usr/lib/clc/nvptx64--nvidiacl.bc
 clang='clang-15' # reads the bitcode of libclc-15
 
-for needed in "$clang" ptxas; do
+for needed in "$clang" ptxas nvdisasm; do
     command -v "$needed" >/dev/null || { echo "skipped: $needed is missing" && exit 77; }
 done
 [ -f "$builtins" ] || { echo "skipped: libclc-15 is missing" && exit 77; }
@@ -36,5 +36,8 @@ for source in "$folder"/*.cl; do
     echo "$(basename "${stem%.*}"): $(grep -oE '[0-9]+ bytes (stack frame|spill stores)' <<<"$report" | paste -sd,)"
     if grep -E 'Performance Loss|warning' <<<"$report"; then
         exit 1
+    fi
+    if [[ $stem == *mma* ]] && nvdisasm "$stem.cubin" | grep -F 'desc[UR1]'; then
+        echo "$stem has an illegal instruction: see COPY in cl/path/mma/ptx.cl" && exit 1
     fi
 done

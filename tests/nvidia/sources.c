@@ -50,6 +50,7 @@ static const sample samples[] = {
     {"matrix-vertical-slash-128", FAR_LOOP_MATRIX, FAR_F16, FAR_F16, 128, 0, 0, FAR_WALK_VERTICAL_SLASH, 0, FAR_BIAS},
     {"mma-128", FAR_LOOP_ATTEND, FAR_F16, FAR_F16, 128, 128, .traits = MMA},
     {"mma-256-small-bf16", FAR_LOOP_ATTEND, FAR_BF16, FAR_BF16, 256, 256, 1, .traits = MMA},
+    {"mma-ragged-q8-64", FAR_LOOP_ATTEND, FAR_BF16, FAR_Q8_0, 64, 64, .traits = MMA | RAGGED},
     {"mma-vllm-128", FAR_LOOP_ATTEND, FAR_F16, FAR_F16, 128, 128, .traits = MMA | VLLM},
     {"mma-vertical-slash-128", FAR_LOOP_ATTEND, FAR_F16, FAR_F16, 128, 128, 0, FAR_WALK_VERTICAL_SLASH, MMA},
     {"mma-line-sums-128", FAR_LOOP_LINE_SUMS, FAR_F16, FAR_F16, 128, 0, .traits = MMA},

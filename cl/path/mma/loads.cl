@@ -115,7 +115,7 @@ INLINE void start_row(const job *j, const operand *o, const block *b, const segm
         if (piece * unit < padded)
             start_copy(tile_address(o->stage, o->stage_pitch, copied_row(pass % 2), own * unit,
                                     pass / 2 * 2 * PASS_ROWS, turn * COPY_LANES * unit),
-                       from + (is_real ? piece * stride : 0), unit, read && is_real, FOR_STEPS && j->evicts_keys_first);
+                       from + (is_real ? piece * stride : 0), unit, read && is_real, j->evicts_keys_first);
     }
 }
 
@@ -160,7 +160,7 @@ INLINE void start_run(const job *j, const operand *o, const block *b, const segm
     FOR_UNROLLED (pass, DIVIDE_UP(bytes, TEAM_THREADS * FAR_PIECE_BYTES)) {
         const int done = pass * TEAM_THREADS * FAR_PIECE_BYTES;
         if (done + (int)team_thread() * FAR_PIECE_BYTES < bytes)
-            start_copy(to + done, from + done, FAR_PIECE_BYTES, true, FOR_STEPS && j->evicts_keys_first);
+            start_copy(to + done, from + done, FAR_PIECE_BYTES, true, j->evicts_keys_first);
     }
 }
 

@@ -48,6 +48,7 @@ INLINE void start_copy(uint to, global const uchar *from, int size, bool read, b
 INLINE void end_stage(void) {}
 #define WAIT_FOR_STAGES(pending) ((void)0)
 #else
+#if FOR_STEPS
 INLINE ulong cache_policy(bool evicts_first)
 {
     ulong first, normal;
@@ -56,21 +57,32 @@ INLINE ulong cache_policy(bool evicts_first)
     return evicts_first ? first : normal;
 }
 
-#define COPY(cache, size, to, from, read, policy) \
-    PTX("cp.async." cache ".shared.global.L2::cache_hint.L2::128B [%0], [%1], " #size ", %2, %3;" \
+/* ptxas 13.0 makes an illegal instruction of a copy with a policy, if it can split a uniform term off the local
+ * address. It cannot see through this xor, which is with 0. */
+#define COPY(cache, size, to, from, read, evicts_first) \
+    PTX("{.reg .b32 to; mov.u32 to, %%ctaid.z; xor.b32 to, to, %0;" \
+        "cp.async." cache ".shared.global.L2::cache_hint.L2::128B [to], [%1], " #size ", %2, %3;}" \
         : \
-        : "r"(to), "l"((ulong)(from)), "r"((read) ? size : 0), "l"(policy) \
+        : "r"(to), "l"((ulong)(from)), "r"((read) ? size : 0), "l"(cache_policy(evicts_first)) \
         : "memory")
+#else
+#define COPY(cache, size, to, from, read, evicts_first) \
+    PTX("cp.async." cache ".shared.global.L2::128B [%0], [%1], " #size ", %2;" \
+        : \
+        : "r"(to), "l"((ulong)(from)), "r"((read) ? size : 0) \
+        : "memory")
+#endif
 
-/* Starts to copy 4, 8 or 16 bytes into local memory, or unless `read`, zeros. Only 16 can bypass the L1 cache. */
+/* Starts to copy 4, 8 or 16 bytes into local memory, or unless `read`, zeros. Only 16 can bypass the L1 cache, and only
+ * steps heed `evicts_first`. */
 INLINE void start_copy(uint to, global const uchar *from, int size, bool read, bool evicts_first)
 {
     if (size == 16)
-        COPY("cg", 16, to, from, read, cache_policy(evicts_first));
+        COPY("cg", 16, to, from, read, evicts_first);
     else if (size == 8)
-        COPY("ca", 8, to, from, read, cache_policy(evicts_first));
+        COPY("ca", 8, to, from, read, evicts_first);
     else
-        COPY("ca", 4, to, from, read, cache_policy(evicts_first));
+        COPY("ca", 4, to, from, read, evicts_first);
 }
 
 INLINE void end_stage(void) { PTX("cp.async.commit_group;" : : : "memory"); }
