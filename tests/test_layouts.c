@@ -4,6 +4,7 @@
 static const test_case layouts[] = {
     {"packed", .layout = PACKED},
     {"packed, dim 72", .layout = PACKED, .dim = 72},
+    {"packed, dim 60", .layout = PACKED, .dim = 60, .reach = GPU_PATHS},
     {"token-major", .layout = TOKEN_MAJOR},
     {"token-major K alone", .k.layout = TOKEN_MAJOR},
     {"sub-buffers", .layout = SUB_BUFFER},

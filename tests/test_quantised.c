@@ -30,6 +30,8 @@ static const test_case gpu_formats[] = {
     {"bf16 over q8_0 of dim 96", .type = FAR_BF16, OVER(FAR_Q8_0), .dim = 96},
     {"q4_0 of dim 32 at odd offsets", OVER(FAR_Q4_0), .dim = 32, .layout = ODD_OFFSET},
     {"e4m3 of dim 40 with odd strides", OVER(FAR_E4M3), .dim = 40, .layout = ODD_STRIDES},
+    {"packed e4m3 of dim 108", OVER(FAR_E4M3), .dim = 108, .layout = PACKED},
+    {"bf16 over packed q8_0", .type = FAR_BF16, OVER(FAR_Q8_0), .layout = PACKED},
     {"f16 K, q8_0 V", .v.type = FAR_Q8_0},
     {"latent bf16", .type = FAR_BF16, LATENT},
     {"latent e4m3", .options = {K_SCALE, .v_scale = FAR_SET(0.013)}, OVER(FAR_E4M3), LATENT},
