@@ -53,6 +53,7 @@ kernel_files = [
   'path/mma/expand.cl',
   'path/mma/layout.cl',
   'path/mma/loads.cl',
+  'path/mma/memory.cl',
   'path/mma/ptx.cl',
   'path/mma/queries.cl',
   'path/mma/stores.cl',

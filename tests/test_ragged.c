@@ -90,6 +90,8 @@ static const batch_case paged[] = {
     {{"pages of dim 256", CAUSAL, .dim = 256, .reach = GPU_PATHS}, MIXED, PAGES_OF(8)},
     {{"pages of dims 72 and 40", CAUSAL, .dim = 72, .v_dim = 40, .reach = GPU_PATHS}, MIXED, PAGES_OF(24)},
     {{"pages at odd offsets", CAUSAL, .layout = ODD_OFFSET, .reach = GPU_PATHS}, MIXED, PAGES_OF(16)},
+    {{"vLLM's pages of dim 72", CAUSAL, .dim = 72, VLLM_PAGES, .reach = GPU_PATHS}, MIXED, PAGES_OF(8)},
+    {{"vLLM's pages of dim 320", CAUSAL, .dim = 320, VLLM_PAGES, .reach = GPU_PATHS}, MIXED, PAGES_OF(16)},
     {{"vLLM's pages in f32", CAUSAL, .type = FAR_F32, VLLM_PAGES, .reach = GPU_PATHS}, MIXED, PAGES_OF(16)},
 };
 

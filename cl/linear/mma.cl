@@ -22,8 +22,8 @@ INLINE void start_rows(uint to, int rows, global const uchar *from, long stride,
     from += first * stride + 2 * column;
     FOR_UNROLLED (pass, rows / ROWS_AT_ONCE) {
         const int row = pass * ROWS_AT_ONCE + first;
-        start_copy(to + swizzled(row, column, rows * PANEL_ROW_BYTES), from, 16, row < live && column < columns,
-                   FOR_STEPS);
+        start_copy(to + swizzled(row, column, rows * PANEL_ROW_BYTES), from, 16,
+                   row < live && column < columns ? 16 : 0, FOR_STEPS);
         from += ROWS_AT_ONCE * stride;
     }
 }

@@ -39,10 +39,19 @@ static bool has_v_in_k(const far_task *task)
            k->format.width >= v->format.width;
 }
 
+/* Whether V is in vLLM's pages, in such a way that eight keys of a column are a piece. */
+static bool has_v_in_octets(const far_task *task)
+{
+    const far_view *k = &task->params.views[FAR_SLOT_K], *v = &task->params.views[FAR_SLOT_V];
+    return k->format.layout == FAR_PIECES && v->token_stride == sizeof(short) &&
+           (v->offset | v->batch_stride | v->head_stride | v->dim_stride) % FAR_PIECE_BYTES == 0;
+}
+
 static void adjust(far_variant *variant, const far_task *task, const far_device *device)
 {
     variant->fuses_scale = far_can_fuse_scale(task);
     variant->v_in_k = has_v_in_k(task);
+    variant->v_in_octets = device->sm >= 80 && has_v_in_octets(task);
     variant->sm = device->sm;
 }
 
@@ -64,11 +73,12 @@ static int padded_pitch(int type, int width)
     return (far_row_bytes(type, width) / unit | 1) * unit;
 }
 
-/* See tile_offset() in cl/path/mma/loads.cl. */
-static int stage_pitch(int type, int width)
+/* See `area` in cl/path/mma/memory.cl. */
+static int stage_pitch(far_format format, int width)
 {
-    const int bytes = far_row_bytes(type, width);
-    return bytes % LINE_BYTES || far_is_blocked(type) ? padded_pitch(type, width) : bytes;
+    const int bytes = far_row_bytes(format.type, width);
+    const bool has_whole_lines = bytes % LINE_BYTES == 0 && !far_is_blocked(format.type);
+    return has_whole_lines || format.layout < FAR_CONTIGUOUS ? bytes : padded_pitch(format.type, width);
 }
 
 /* Whether rows can be copied as they are, and then used or expanded: see cl/path/mma/loads.cl. */
@@ -86,8 +96,8 @@ static void choose_pitches(const far_variant *variant, far_tiles *tiles)
     const far_format formats[] = {variant->k, variant->v_in_k ? (far_format){0} : variant->v};
     for (size_t i = 0; i < FAR_COUNT(formats) && formats[i].type; i++) {
         const int type = formats[i].type, width = padded_width(formats[i], tiles->deep);
-        const bool staged = is_staged(formats[i], tiles->deep, variant->sm);
-        tiles->stage_pitches[i] = staged ? stage_pitch(type, width) : 0;
+        const bool staged = is_staged(formats[i], tiles->deep, variant->sm) || (i == 1 && variant->v_in_octets);
+        tiles->stage_pitches[i] = staged ? stage_pitch(formats[i], width) : 0;
         if (!staged || (type != FAR_F16 && type != FAR_BF16))
             tiles->spare_pitch = (int)far_max(tiles->spare_pitch, padded_pitch(FAR_F16, width));
     }
@@ -252,6 +262,7 @@ const far_path_rules far_mma_path = {
     .layout_files =
         FAR_FILES("path/nvidia/ptx.cl", "path/mma/ptx.cl", "path/mma/layout.cl", "path/nvidia/fragments.cl"),
     .kernel_files = FAR_FILES("parts.cl", "path/nvidia/registers.cl", "path/mma/expand.cl", "path/mma/queries.cl",
-                              "path/mma/loads.cl", "path/mma/tile.cl", "path/mma/stores.cl", "feed.cl", "loops.cl"),
+                              "path/mma/memory.cl", "path/mma/loads.cl", "path/mma/tile.cl", "path/mma/stores.cl",
+                              "feed.cl", "loops.cl"),
     .merges_steps = true,
 };

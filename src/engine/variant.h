@@ -29,7 +29,7 @@ typedef struct far_variant {
     int sure_options, possible_options; /* of far_scoring */
     int bias_type;                      /* or 0 to leave it to run time */
     int fuses_scale;
-    int v_in_k, sm; /* mma only */
+    int v_in_k, v_in_octets, sm; /* mma only */
 } far_variant;
 
 /* The variant for a task, but for its tiles. */

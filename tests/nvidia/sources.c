@@ -56,6 +56,7 @@ static const sample samples[] = {
     {"mma-line-sums-128", FAR_LOOP_LINE_SUMS, FAR_F16, FAR_F16, 128, 0, .traits = MMA},
     {"mma-step-128", FAR_LOOP_ATTEND, FAR_F16, FAR_F16, 128, 128, .traits = MMA | STEP},
     {"mma-step-paged-128", FAR_LOOP_ATTEND, FAR_F16, FAR_F16, 128, 128, .traits = MMA | STEP | PAGED},
+    {"mma-step-vllm-80", FAR_LOOP_ATTEND, FAR_F16, FAR_F16, 80, 80, .traits = MMA | STEP | VLLM},
     {"mma-step-rerope-128", FAR_LOOP_ATTEND, FAR_F16, FAR_F16, 128, 128, 0, FAR_WALK_REROPE, MMA | STEP},
     {"mma-step-q8", FAR_LOOP_ATTEND, FAR_F16, FAR_Q8_0, 128, 128, .traits = MMA | STEP},
     {"mma-step-q4", FAR_LOOP_ATTEND, FAR_BF16, FAR_Q4_0, 128, 128, .traits = MMA | STEP},
@@ -84,7 +85,8 @@ static far_task task_of(const sample *s)
     if (s->v_dim)
         views[FAR_SLOT_V].format = (far_format){(short)s->kv_type, has(s, VLLM) ? FAR_STRIDED : FAR_ALIGNED, s->v_dim};
     views[FAR_SLOT_OUT].format = (far_format){(short)s->q_type, FAR_ALIGNED, s->v_dim};
-    views[FAR_SLOT_V].offset = !has(s, V_IN_K);
+    views[FAR_SLOT_V].offset = has(s, V_IN_K) ? 0 : FAR_PIECE_BYTES;
+    views[FAR_SLOT_V].token_stride = has(s, VLLM) ? sizeof(short) : 0;
     return task;
 }
 

@@ -1,80 +1,29 @@
 /* How K and V become 16-bit tiles in local memory. Rows that can be copied as they are arrive in a ring of STAGES
  * stages, well ahead of their use; quantised ones are then expanded into the team's spare tile. Any others go there
- * through registers, when they are needed.
- *
- * The host works out the pitches, in bytes: see src/engine/path_mma.c. That of a stage is 0 for rows that pass it by.
- */
-
-#define LINE_BYTES 128
-#define K_STAGE_BYTES ROUND_UP(WARP_KEYS *K_STAGE_PITCH, LINE_BYTES)
-#define STAGE_BYTES (K_STAGE_BYTES + ROUND_UP(WARP_KEYS * V_STAGE_PITCH, LINE_BYTES))
-
-typedef struct __attribute__((aligned(LINE_BYTES))) {
-    uchar bytes[STAGES * STAGE_BYTES + WARP_KEYS * SPARE_PITCH];
-} team_memory;
-
-/* Eight floats of padding spread a warp's rows over the banks. */
-typedef struct __attribute__((aligned(16))) {
-    float o[BLOCK_ROWS][DEEP * WARP_COLUMNS + 8];
-    float m[BLOCK_ROWS], l[BLOCK_ROWS];
-} team_result;
-
-typedef struct group_memory {
-    union {
-        team_memory teams[ACROSS];
-#if FOR_STEPS
-        team_result results[ACROSS];
-#endif
-    } of;
-#if DEEP > 1
-    float4 partial_scores[THREADS / 32][OWN_KEYS / 2][32];
-#endif
-#if SUMS_DIAGONALS
-    weights_row weights[BLOCK_ROWS];
-#endif
-    int is_last_part;
-} group_memory;
+ * through registers, when they are needed. */
 
 /* K or V. Everything but the addresses is a constant. */
 typedef struct {
     const tensor *kv;
     int columns; /* with the zeros that pad them */
-    int stage_pitch;
-    local uchar *stage;
-    int tile_type, tile_pitch;
-    local uchar *tile;
+    int tile_type;
+    area stage, tile;
 } operand;
 
 INLINE operand operand_of(const tile *t, const job *j, bool is_v)
 {
     local uchar *memory = t->path.memory->of.teams[team()].bytes;
-    operand o = {.kv = is_v ? &j->v : &j->k,
-                 .columns = DEEP * (is_v ? WARP_COLUMNS : WARP_DEPTH),
-                 .stage_pitch = is_v ? V_STAGE_PITCH : K_STAGE_PITCH,
-                 .stage = memory + t->path.stage * STAGE_BYTES + (is_v ? K_STAGE_BYTES : 0)};
-    const int type = o.kv->format.type;
-    const bool is_ready = o.stage_pitch && (type == FAR_F16 || type == FAR_BF16);
-    o.tile_type = type == FAR_BF16 ? FAR_BF16 : FAR_F16;
-    o.tile_pitch = is_ready ? o.stage_pitch : SPARE_PITCH;
-    o.tile = is_ready ? o.stage : memory + STAGES * STAGE_BYTES;
-    return o;
-}
-
-/* Where a row's byte lies in a tile. Rows of whole lines are spread over the banks by the order of their pieces, and
- * not by padding: a copy that straddles two lines of local memory asks the L2 cache twice. */
-INLINE uint tile_offset(int pitch, uint row, uint byte)
-{
-    return row * pitch + (pitch % LINE_BYTES ? byte : byte ^ row % 8 * FAR_PIECE_BYTES);
-}
-
-/* The address of such a byte, but a constant multiple of eight rows and of some power of two of bytes further on.
- * Unless warps divide the columns, `byte` is below that power, and one register then serves all those addresses. */
-INLINE uint tile_address(local const uchar *tile, int pitch, uint row, uint byte, int rows, int bytes)
-{
-    const int in_line = bytes % LINE_BYTES, beyond = rows * pitch + bytes - in_line;
-    if (DEEP > 1 || pitch % LINE_BYTES)
-        return local_address(tile) + tile_offset(pitch, row, byte + in_line) + beyond;
-    return ((local_address(tile) + tile_offset(pitch, row, byte)) ^ in_line) + beyond;
+    const tensor *kv = is_v ? &j->v : &j->k;
+    const int pitch = is_v ? V_STAGE_PITCH : K_STAGE_PITCH,
+              tile_type = kv->format.type == FAR_BF16 ? FAR_BF16 : FAR_F16;
+    const bool as_page = pitch && kv->format.layout < FAR_CONTIGUOUS, is_ready = pitch && kv->format.type == tile_type;
+    local uchar *stage = memory + t->path.stage * STAGE_BYTES + (is_v ? K_STAGE_BYTES : 0);
+    return (operand){
+        kv,
+        DEEP * (is_v ? WARP_COLUMNS : WARP_DEPTH),
+        tile_type,
+        {stage, pitch, as_page},
+        {is_ready ? stage : memory + STAGES * STAGE_BYTES, is_ready ? pitch : SPARE_PITCH, is_ready && as_page}};
 }
 
 /* The most bytes that one copy can take of such a row. */
@@ -99,23 +48,48 @@ INLINE void start_row(const job *j, const operand *o, const block *b, const segm
     const far_format format = o->kv->format;
     const int unit = copy_unit(format), bytes = far_row_bytes(format.type, format.width);
     const int padded = far_row_bytes(format.type, o->columns), own = team_thread() % COPY_LANES;
-    long stride = format.layout == FAR_PIECES ? key_source(j, o->kv, s).dim_stride : unit;
     global const uchar *from = key_row(j, o->kv, b, s, at);
     if (!PAGED)
         from += pass * PASS_ROWS * key_source(j, o->kv, s).token_stride;
     bool read = warp_first_key() + row < s->count;
     if (PAGED && at.item == BAD_PAGE) {
         from = j->workspace + FAR_NAN_ROW;
-        stride = unit;
         read &= o->kv == &j->k;
     }
     FOR_UNROLLED (turn, DIVIDE_UP(padded, COPY_LANES * unit)) {
-        const int piece = turn * COPY_LANES + own;
-        const bool is_real = bytes == padded || piece * unit < bytes;
-        if (piece * unit < padded)
-            start_copy(tile_address(o->stage, o->stage_pitch, copied_row(pass % 2), own * unit,
-                                    pass / 2 * 2 * PASS_ROWS, turn * COPY_LANES * unit),
-                       from + (is_real ? piece * stride : 0), unit, read && is_real, j->evicts_keys_first);
+        const int byte = (turn * COPY_LANES + own) * unit;
+        const bool is_real = bytes == padded || byte < bytes;
+        const uint to =
+            address_in(o->stage, copied_row(pass % 2), own * unit, pass / 2 * 2 * PASS_ROWS, turn * COPY_LANES * unit);
+        if (byte < padded)
+            start_copy(to, from + (is_real ? byte : 0), unit, read && is_real ? unit : 0, j->evicts_keys_first);
+    }
+}
+
+/* In vLLM's pages a line has a piece of each key of K, or a column of V. Neighbouring threads go along it. */
+INLINE void start_lines(const job *j, const operand *o, const block *b, const segment *s)
+{
+    const bool is_k = o->kv == &j->k;
+    const far_format format = o->kv->format;
+    const int piece_keys = is_k ? 1 : 8, along = 16 / piece_keys, down = TEAM_THREADS / along;
+    const int lines = is_k ? far_row_bytes(format.type, format.width) / FAR_PIECE_BYTES : format.width;
+    const int padded = o->stage.pitch / along;
+    FOR_UNROLLED (sixteen, WARP_KEYS / 16) {
+        const int row = 16 * sixteen + team_thread() % along * piece_keys, slot = warp_first_key() + row;
+        const spot at = locate_slot(j, o->kv, b, s, min(slot, s->count - 1) & -piece_keys);
+        const bool is_bad = is_in_bad_page(j, at);
+        const int keys = is_bad && !is_k ? 0 : clamp(s->count - slot, 0, piece_keys);
+        global const uchar *from = is_bad ? j->workspace + FAR_NAN_ROW : key_row(j, o->kv, b, s, at);
+        const long stride = is_bad ? 0 : o->kv->dim_stride;
+        FOR_UNROLLED (pass, DIVIDE_UP(padded, down)) {
+            const int line = pass * down + team_thread() / along;
+            const bool is_real = lines == padded || line < lines;
+            const uint to =
+                is_k ? offset_in(o->stage, row, line * FAR_PIECE_BYTES) : octet_offset(o->stage, row / 8, line);
+            if (padded % down == 0 || line < padded)
+                start_copy(local_address(o->stage.bytes) + to, from + (is_real ? line * stride : 0), FAR_PIECE_BYTES,
+                           is_real ? keys * FAR_PIECE_BYTES / piece_keys : 0, j->evicts_keys_first);
+        }
     }
 }
 
@@ -132,9 +106,9 @@ INLINE void start_rows(const job *j, const operand *k, const operand *v, const b
     }
     FOR_UNROLLED (pass, COPY_PASSES)
         if (WARP_KEYS * COPY_LANES % TEAM_THREADS == 0 || copied_row(pass) < WARP_KEYS) {
-            if (k->stage_pitch)
+            if (k->stage.pitch)
                 start_row(j, k, b, s, pass, keys);
-            if (v->stage_pitch)
+            if (v->stage.pitch && !v->stage.as_page)
                 start_row(j, v, b, s, pass, values);
         }
     if (has_bad_page)
@@ -146,21 +120,21 @@ INLINE void start_rows(const job *j, const operand *k, const operand *v, const b
 INLINE bool is_one_run(const job *j, const operand *o, const block *b, const segment *s, spot first)
 {
     const far_format format = o->kv->format;
-    if (!o->stage_pitch)
+    if (!o->stage.pitch)
         return true;
-    return far_is_blocked(format.type) && o->stage_pitch == far_row_bytes(format.type, format.width) &&
-           o->kv->token_stride == o->stage_pitch && (ulong)key_row(j, o->kv, b, s, first) % FAR_PIECE_BYTES == 0;
+    return far_is_blocked(format.type) && o->stage.pitch == far_row_bytes(format.type, format.width) &&
+           o->kv->token_stride == o->stage.pitch && (ulong)key_row(j, o->kv, b, s, first) % FAR_PIECE_BYTES == 0;
 }
 
 INLINE void start_run(const job *j, const operand *o, const block *b, const segment *s, spot first)
 {
-    const int bytes = WARP_KEYS * o->stage_pitch;
+    const int bytes = WARP_KEYS * o->stage.pitch;
     global const uchar *from = key_row(j, o->kv, b, s, first) + team_thread() * FAR_PIECE_BYTES;
-    const uint to = local_address(o->stage) + team_thread() * FAR_PIECE_BYTES;
+    const uint to = local_address(o->stage.bytes) + team_thread() * FAR_PIECE_BYTES;
     FOR_UNROLLED (pass, DIVIDE_UP(bytes, TEAM_THREADS * FAR_PIECE_BYTES)) {
         const int done = pass * TEAM_THREADS * FAR_PIECE_BYTES;
         if (done + (int)team_thread() * FAR_PIECE_BYTES < bytes)
-            start_copy(to + done, from + done, FAR_PIECE_BYTES, true, j->evicts_keys_first);
+            start_copy(to + done, from + done, FAR_PIECE_BYTES, FAR_PIECE_BYTES, j->evicts_keys_first);
     }
 }
 
@@ -177,7 +151,12 @@ INLINE void start_segment(const tile *t, const job *j, const block *b, const seg
             return;
         }
     }
-    start_rows(j, &k, &v, b, s);
+    if (k.stage.as_page)
+        start_lines(j, &k, b, s);
+    else
+        start_rows(j, &k, &v, b, s);
+    if (v.stage.as_page)
+        start_lines(j, &v, b, s);
 }
 
 /* Neighbouring threads take neighbouring rows, which spreads them over the banks. */
@@ -187,8 +166,8 @@ INLINE void expand_stage(const operand *o)
     FOR_UNROLLED (pass, DIVIDE_UP(runs, TEAM_THREADS)) {
         const uint n = pass * TEAM_THREADS + team_thread(), row = n % WARP_KEYS, column = n / WARP_KEYS * run;
         if (runs % TEAM_THREADS == 0 || n < runs)
-            expand_run((local uint4 *)(o->tile + row * o->tile_pitch + 2 * column),
-                       (local const uint *)(o->stage + tile_offset(o->stage_pitch, row, far_row_bytes(type, column))),
+            expand_run((local uint4 *)(o->tile.bytes + row * o->tile.pitch + 2 * column),
+                       (local const uint *)(o->stage.bytes + offset_in(o->stage, row, far_row_bytes(type, column))),
                        type);
     }
 }
@@ -208,7 +187,7 @@ INLINE void gather_tile(const job *j, const operand *o, const block *b, const se
             const int column = (turn * SHARERS + team_thread() / ROWS_AT_ONCE) * CHUNK;
             const chunk x = load_chunk(&source, from, column), unread = is_bad && o->kv == &j->k ? NAN : 0.0f;
             if (column < o->columns)
-                *(local ushort4 *)(o->tile + row * o->tile_pitch + 2 * column) =
+                *(local ushort4 *)(o->tile.bytes + row * o->tile.pitch + 2 * column) =
                     narrow(slot < s->count && !is_bad ? x : unread, o->tile_type);
         }
     }
@@ -219,11 +198,11 @@ INLINE operand take_tile(const tile *t, const job *j, const block *b, const segm
 {
     const operand o = operand_of(t, j, is_v && !V_IN_K);
     const int type = o.kv->format.type;
-    if ((is_v && V_IN_K) || (o.stage_pitch && type == o.tile_type))
+    if ((is_v && V_IN_K) || (o.stage.pitch && type == o.tile_type))
         return o;
     if (is_v)
         sync_team(); /* K may be in the spare tile */
-    if (o.stage_pitch)
+    if (o.stage.pitch)
         expand_stage(&o);
     else
         gather_tile(j, &o, b, s);

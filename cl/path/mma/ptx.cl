@@ -34,8 +34,8 @@ INLINE void load_transposed_matrices(uint to[4], uint row)
 }
 
 #if SM == 75
-/* Without cp.async, a copy goes through registers, and is complete at the next barrier. */
-INLINE void start_copy(uint to, global const uchar *from, int size, bool read, bool evicts_first)
+/* Without cp.async, a copy goes through registers, and is complete at the next barrier. It reads all or nothing. */
+INLINE void start_copy(uint to, global const uchar *from, int size, int read, bool evicts_first)
 {
     if (size == 16)
         *(local uint4 *)local_pointer(to) = read ? *(global const uint4 *)from : 0;
@@ -63,19 +63,19 @@ INLINE ulong cache_policy(bool evicts_first)
     PTX("{.reg .b32 to; mov.u32 to, %%ctaid.z; xor.b32 to, to, %0;" \
         "cp.async." cache ".shared.global.L2::cache_hint.L2::128B [to], [%1], " #size ", %2, %3;}" \
         : \
-        : "r"(to), "l"((ulong)(from)), "r"((read) ? size : 0), "l"(cache_policy(evicts_first)) \
+        : "r"(to), "l"((ulong)(from)), "r"(read), "l"(cache_policy(evicts_first)) \
         : "memory")
 #else
 #define COPY(cache, size, to, from, read, evicts_first) \
     PTX("cp.async." cache ".shared.global.L2::128B [%0], [%1], " #size ", %2;" \
         : \
-        : "r"(to), "l"((ulong)(from)), "r"((read) ? size : 0) \
+        : "r"(to), "l"((ulong)(from)), "r"(read) \
         : "memory")
 #endif
 
-/* Starts to copy 4, 8 or 16 bytes into local memory, or unless `read`, zeros. Only 16 can bypass the L1 cache, and only
- * steps heed `evicts_first`. */
-INLINE void start_copy(uint to, global const uchar *from, int size, bool read, bool evicts_first)
+/* Starts to copy 4, 8 or 16 bytes into local memory, as zeros after the first `read`. Only 16 can bypass the L1 cache,
+ * and only steps heed `evicts_first`. */
+INLINE void start_copy(uint to, global const uchar *from, int size, int read, bool evicts_first)
 {
     if (size == 16)
         COPY("cg", 16, to, from, read, evicts_first);

@@ -76,7 +76,7 @@ INLINE void tile_score(tile *t, const job *j, const block *b, const segment *s)
         fetch_queries(t, step);
         FOR_UNROLLED (sixteen, WARP_KEYS / 16) {
             uint keys[4];
-            load_matrices(keys, tile_address(k.tile, k.tile_pitch, row, 2 * column, sixteen * 16, 2 * step * STEP));
+            load_matrices(keys, address_in(k.tile, row, 2 * column, sixteen * 16, 2 * step * STEP));
             multiply_rows(&t->scores[4 * sixteen], t->q[step], keys, k.tile_type);
         }
     }
@@ -84,19 +84,28 @@ INLINE void tile_score(tile *t, const job *j, const block *b, const segment *s)
 }
 
 #if LOOP_ATTEND
+/* Sixteen keys of sixteen columns. */
+INLINE void fetch_values(uint values[4], area v, int step, int sixteen)
+{
+    const uint lane = lane_id(), column = warp_first_column() + lane / 16 * 8;
+    if (v.as_page)
+        load_matrices(values, local_address(v.bytes) + octet_offset(v, lane / 8 % 2, column + lane % 8) +
+                                  octet_offset(v, 2 * step, sixteen * 16));
+    else
+        load_transposed_matrices(values, address_in(v, lane % 16, 2 * column, step * STEP, 2 * sixteen * 16));
+}
+
 INLINE void tile_accumulate(tile *t, bool raised, const lanes rescale[OWN_ROWS], const job *j, const block *b,
                             const segment *s)
 {
     if (raised)
         rescale_o(t, rescale);
     const operand v = take_tile(t, j, b, s, true);
-    const uint row = lane_id() % 16, column = warp_first_column() + lane_id() / 16 * 8;
     pack_weights(t, v.tile_type);
     FOR_UNROLLED (step, WARP_KEYS / STEP)
         FOR_UNROLLED (sixteen, WARP_COLUMNS / 16) {
             uint values[4];
-            load_transposed_matrices(
-                values, tile_address(v.tile, v.tile_pitch, row, 2 * column, step * STEP, 2 * sixteen * 16));
+            fetch_values(values, v.tile, step, sixteen);
             multiply_rows(&t->o[4 * sixteen], t->p[step], values, v.tile_type);
         }
 }
