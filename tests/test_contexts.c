@@ -1,6 +1,7 @@
 /* Devices, and the life of a context. */
 #include "support/harness.h"
 #include "support/process.h"
+#include "support/shim.h"
 
 #include <stdlib.h>
 
@@ -43,6 +44,36 @@ START_TEST(the_device_has_the_paths_of_its_kind)
     }
 }
 END_TEST
+
+static const struct {
+    shim_fact fact;
+    const char *cause;
+} shortcomings[] = {
+    {{CL_DEVICE_VERSION, "OpenCL 1.1 Mesa", sizeof "OpenCL 1.1 Mesa"}, "1.2"},
+    {{CL_DEVICE_COMPILER_AVAILABLE, &(const cl_bool){CL_FALSE}, sizeof(cl_bool)}, "compiler"},
+    {{CL_DEVICE_ENDIAN_LITTLE, &(const cl_bool){CL_FALSE}, sizeof(cl_bool)}, "little-endian"},
+    {{CL_DEVICE_MAX_PARAMETER_SIZE, &(const size_t){256}, sizeof(size_t)}, "arguments"},
+};
+
+START_TEST(a_device_without_the_basics_is_refused_and_never_chosen)
+{
+    far_context *context = NULL;
+    cl_device_id best = NULL;
+    shim_pretend(shortcomings[_i].fact);
+    expect_refusal(far_context_create(&(far_context_options){.queue = rig.queue}, &context), FAR_UNSUPPORTED,
+                   shortcomings[_i].cause);
+    expect_refusal(far_device_best(CL_DEVICE_TYPE_ALL, &best), FAR_NO_DEVICE, "usable");
+}
+END_TEST
+
+static void expect_no_hopper_under_an_old_driver(const void *row, far_path path)
+{
+    (void)row;
+    far_device_info info = {0};
+    shim_pretend((shim_fact){CL_DRIVER_VERSION, "550.54.14", sizeof "550.54.14"});
+    expect_ok(far_device_describe(rig.device, &info));
+    ck_assert_int_eq(info.has_path[path], path == FAR_PATH_MMA);
+}
 
 static const test_case choices[] = {{"f16", 70, 70}, {"f32", 70, 70, .type = FAR_F32}};
 
@@ -161,6 +192,8 @@ SUITE("contexts")
 {
     add_test(suite, the_device_list_holds_the_best_device);
     add_test(suite, the_device_has_the_paths_of_its_kind);
+    add_rows(suite, a_device_without_the_basics_is_refused_and_never_chosen, COUNT(shortcomings));
+    add_row_within(suite, TENSOR_CORE_PATHS, "an old driver", expect_no_hopper_under_an_old_driver, NULL);
     add_rows(suite, the_fastest_path_that_takes_a_call_runs_it, COUNT(choices));
     add_test(suite, contexts_come_and_go);
     add_test(suite, no_options_mean_the_best_device);

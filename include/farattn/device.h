@@ -10,7 +10,7 @@ typedef enum far_path {
     FAR_PATH_GENERIC,  /* every device, every call */
     FAR_PATH_CPU,      /* CPU devices, every call */
     FAR_PATH_MMA,      /* tensor cores of NVIDIA sm_75 and later; docs/attention.md lists the calls that it takes */
-    FAR_PATH_HOPPER,   /* those of sm_90, for fewer calls */
+    FAR_PATH_HOPPER,   /* those of sm_90 under driver 555 or later, for fewer calls */
     FAR_PATH_COUNT,
 } far_path;
 
@@ -23,7 +23,7 @@ typedef struct far_device_info {
     uint32_t compute_units;
     uint64_t max_work_group;
     uint64_t local_bytes, memory_bytes, max_buffer_bytes;
-    bool has_path[FAR_PATH_COUNT];
+    bool has_path[FAR_PATH_COUNT]; /* none for a device that cannot be used, such as one of OpenCL 1.1 */
 } far_device_info;
 
 /* Lists the available devices of all platforms, in the loader's order. Writes up to `capacity` of them, and their full

@@ -7,7 +7,7 @@
 
 #include <farattn/scores.h>
 
-_Static_assert(sizeof(far_params) + FAR_SLOT_COUNT * sizeof(uint64_t) <= 1024, "the arguments that OpenCL guarantees");
+_Static_assert(sizeof(far_params) + FAR_SLOT_COUNT * sizeof(uint64_t) <= FAR_ARGUMENT_BYTES, "a kernel's arguments");
 
 /* The files of cl/pattern/. */
 typedef enum far_walk {

@@ -96,8 +96,11 @@ static far_status make_queue(far_context *context, const far_context_options *op
         FAR_TRY(far_device_best(CL_DEVICE_TYPE_ALL, &device));
     FAR_TRY(far_device_query(device, &context->device));
 
+    /* Without this, the choice of platform is the loader's. */
+    const cl_context_properties properties[] = {CL_CONTEXT_PLATFORM, (cl_context_properties)context->device.platform,
+                                                0};
     cl_int code = CL_SUCCESS;
-    context->opencl = clCreateContext(NULL, 1, &device, NULL, NULL, &code);
+    context->opencl = clCreateContext(properties, 1, &device, NULL, NULL, &code);
     FAR_TRY(far_opencl(code, "create a context"));
     context->options.queue =
         clCreateCommandQueue(context->opencl, device, options->profiling ? CL_QUEUE_PROFILING_ENABLE : 0, &code);
@@ -118,6 +121,9 @@ static far_status set_up(far_context *context, const far_context_options *option
             return FAR_NO_HOST_MEMORY();
     }
     FAR_TRY(options->queue ? adopt_queue(context, options) : make_queue(context, options));
+    if (context->device.shortcoming)
+        return FAR_FAIL(FAR_UNSUPPORTED, "%s cannot be used: %s", context->device.info.name,
+                        context->device.shortcoming);
     if (!context->device.info.has_path[options->path])
         return FAR_FAIL(FAR_UNSUPPORTED, "the %s path does not run on %s", far_path_name(options->path),
                         context->device.info.name);

@@ -5,10 +5,15 @@
 
 #include <pthread.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 /* From cl_nv_device_attribute_query; other vendors refuse the query. */
 enum { NV_COMPUTE_CAPABILITY_MAJOR = 0x4000, NV_COMPUTE_CAPABILITY_MINOR = 0x4001 };
+
+/* That of CUDA 12.5. Earlier ones take a tensor map's strides in another unit, so a kernel's check would read astray.
+ */
+enum { FIRST_HOPPER_DRIVER = 555 };
 
 enum { MAX_PLATFORMS = 32, MAX_DEVICES = 256, MAX_NAME = 1024 };
 
@@ -50,12 +55,31 @@ static bool host_has_bf16_dots(void)
 #endif
 }
 
+/* What OpenCL leaves to a device, and the kernels rely on. */
+typedef struct {
+    char version[MAX_NAME];
+    cl_bool has_compiler, is_little_endian;
+    size_t argument_bytes;
+} basics;
+
+static const char *shortcoming_of(const basics *device)
+{
+    const size_t length = strlen("OpenCL 1.x ");
+    if (!strncmp(device->version, "OpenCL 1.0 ", length) || !strncmp(device->version, "OpenCL 1.1 ", length))
+        return "its OpenCL is older than 1.2";
+    if (!device->has_compiler)
+        return "its driver has no compiler";
+    if (!device->is_little_endian)
+        return "it is not little-endian";
+    return device->argument_bytes < FAR_ARGUMENT_BYTES ? "its kernels take less than 1024 bytes of arguments" : NULL;
+}
+
 far_status far_device_query(cl_device_id id, far_device *device)
 {
     *device = (far_device){.id = id};
     far_device_info *info = &device->info;
     char name[MAX_NAME] = "", driver[MAX_NAME] = "", vendor[MAX_NAME] = "", platform_name[MAX_NAME] = "";
-    cl_platform_id platform = NULL;
+    basics basic = {0};
     size_t max_work_group = 0;
     const struct {
         cl_device_info query;
@@ -66,7 +90,11 @@ far_status far_device_query(cl_device_id id, far_device *device)
         {CL_DRIVER_VERSION, driver, sizeof driver},
         {CL_DEVICE_VENDOR, vendor, sizeof vendor},
         {CL_DEVICE_VENDOR_ID, &device->vendor_id, sizeof device->vendor_id},
-        {CL_DEVICE_PLATFORM, &platform, sizeof(cl_platform_id)},
+        {CL_DEVICE_PLATFORM, &device->platform, sizeof(cl_platform_id)},
+        {CL_DEVICE_VERSION, basic.version, sizeof basic.version},
+        {CL_DEVICE_COMPILER_AVAILABLE, &basic.has_compiler, sizeof basic.has_compiler},
+        {CL_DEVICE_ENDIAN_LITTLE, &basic.is_little_endian, sizeof basic.is_little_endian},
+        {CL_DEVICE_MAX_PARAMETER_SIZE, &basic.argument_bytes, sizeof basic.argument_bytes},
         {CL_DEVICE_TYPE, &info->type, sizeof info->type},
         {CL_DEVICE_MAX_COMPUTE_UNITS, &info->compute_units, sizeof info->compute_units},
         {CL_DEVICE_MAX_WORK_GROUP_SIZE, &max_work_group, sizeof max_work_group},
@@ -80,13 +108,17 @@ far_status far_device_query(cl_device_id id, far_device *device)
     for (size_t i = 0; i < FAR_COUNT(facts); i++)
         FAR_TRY(far_opencl(clGetDeviceInfo(id, facts[i].query, facts[i].size, facts[i].value, NULL),
                            "describe the device"));
-    FAR_TRY(far_opencl(clGetPlatformInfo(platform, CL_PLATFORM_NAME, sizeof platform_name, platform_name, NULL),
+    FAR_TRY(far_opencl(clGetPlatformInfo(device->platform, CL_PLATFORM_NAME, sizeof platform_name, platform_name, NULL),
                        "name the platform"));
 
     snprintf(info->name, sizeof info->name, "%.*s", (int)sizeof info->name - 1, name);
     snprintf(info->driver, sizeof info->driver, "%.*s", (int)sizeof info->driver - 1, driver);
     snprintf(info->platform, sizeof info->platform, "%.*s", (int)sizeof info->platform - 1, platform_name);
     info->max_work_group = max_work_group;
+    device->shortcoming = shortcoming_of(&basic);
+    if (device->shortcoming)
+        return FAR_OK;
+
     info->has_path[FAR_PATH_AUTO] = info->has_path[FAR_PATH_GENERIC] = true;
     info->has_path[FAR_PATH_CPU] = (info->type & CL_DEVICE_TYPE_CPU) != 0;
     device->stack_bytes = info->has_path[FAR_PATH_CPU] ? default_stack_bytes() : SIZE_MAX;
@@ -94,7 +126,7 @@ far_status far_device_query(cl_device_id id, far_device *device)
     if (strstr(platform_name, "NVIDIA"))
         FAR_TRY(find_nvidia_architecture(id, &device->sm));
     info->has_path[FAR_PATH_MMA] = device->sm >= 75;
-    info->has_path[FAR_PATH_HOPPER] = device->sm == 90;
+    info->has_path[FAR_PATH_HOPPER] = device->sm == 90 && strtol(driver, NULL, 10) >= FIRST_HOPPER_DRIVER;
     snprintf(device->vendor, sizeof device->vendor, "%.*s", (int)sizeof device->vendor - 1,
              device->sm ? "NVIDIA" : vendor);
     if (device->sm)
@@ -168,12 +200,12 @@ far_status far_device_best(cl_device_type types, cl_device_id *device)
         const far_status status = far_device_query(all[i], &candidate);
         if (status == FAR_OUT_OF_MEMORY)
             return status;
-        if (status == FAR_OK && candidate.info.type & types && rank(&candidate) > best) {
+        if (status == FAR_OK && !candidate.shortcoming && candidate.info.type & types && rank(&candidate) > best) {
             best = rank(&candidate);
             *device = all[i];
         }
     }
     if (!best)
-        return FAR_FAIL(FAR_NO_DEVICE, "none of the %zu OpenCL devices has the type asked for", count);
+        return FAR_FAIL(FAR_NO_DEVICE, "none of the %zu OpenCL devices is usable and has the type asked for", count);
     return FAR_OK;
 }

@@ -4,9 +4,13 @@
 
 #include <farattn/device.h>
 
+enum { FAR_ARGUMENT_BYTES = 1024 }; /* of a kernel, which all but OpenCL's embedded profile guarantee */
+
 typedef struct far_device {
     cl_device_id id;
+    cl_platform_id platform;
     far_device_info info;
+    const char *shortcoming; /* why it has no path, or NULL */
     cl_uint clock_mhz, vendor_id;
     cl_uint float_lanes;                /* of the native vector unit */
     int sm;                             /* under NVIDIA's own driver, the architecture, such as 86; else 0 */

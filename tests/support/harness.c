@@ -36,6 +36,8 @@ bool reaches(case_reach reach, far_path path)
         return false;
     if (reach == PORTABLE_PATHS)
         return path == FAR_PATH_GENERIC || path == FAR_PATH_CPU;
+    if (reach == TENSOR_CORE_PATHS)
+        return path >= FAR_PATH_MMA;
     const bool compiles_freely = settings.thorough || rig.info.type != CL_DEVICE_TYPE_CPU;
     return compiles_freely || reach == EVERY_PATH || (reach == FAST_PATHS && path == FAR_PATH_CPU);
 }

@@ -93,6 +93,7 @@ typedef enum case_reach {
     FAST_PATHS,     /* on a CPU, the cpu path alone */
     PORTABLE_PATHS, /* on any device, generic and cpu alone */
     GPU_PATHS,      /* on a CPU, none */
+    TENSOR_CORE_PATHS,
     NO_PATHS,
 } case_reach;
 

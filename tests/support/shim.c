@@ -10,6 +10,7 @@ static shim_fault faults[SHIM_CALLS];
 static shim_oracle *consulted;
 static cl_context reusing_context;
 static cl_int event_error;
+static shim_fact pretence;
 static atomic_int counts[SHIM_CALLS], held[SHIM_OBJECTS];
 static _Atomic uint64_t device_bytes, largest_buffer;
 static _Atomic(cl_command_queue) copy_queue;
@@ -26,6 +27,8 @@ bool shim_reuses_programs(cl_context context) { return context == reusing_contex
 
 void shim_fail_events(cl_int error) { event_error = error; }
 cl_int shim_event_error(void) { return event_error; }
+void shim_pretend(shim_fact fact) { pretence = fact; }
+shim_fact shim_pretence(void) { return pretence; }
 
 int shim_count(shim_call call) { return counts[call]; }
 int shim_held(shim_object object) { return held[object]; }
@@ -39,6 +42,7 @@ void shim_reset(void)
     consulted = NULL;
     reusing_context = NULL;
     event_error = CL_SUCCESS;
+    pretence = (shim_fact){0};
     for (int call = 0; call < SHIM_CALLS; call++) {
         faults[call] = (shim_fault){0};
         counts[call] = 0;

@@ -50,6 +50,15 @@ void shim_consult(shim_oracle *oracle);
 /* Until the next reset, every event says that its command ended with this error. */
 void shim_fail_events(cl_int error);
 
+/* Until the next reset, every device gives this answer to one query. */
+typedef struct shim_fact {
+    cl_device_info query;
+    const void *value;
+    size_t size;
+} shim_fact;
+
+void shim_pretend(shim_fact fact);
+
 /* Calls since the last reset, refused ones included. */
 int shim_count(shim_call call);
 

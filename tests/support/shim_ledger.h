@@ -19,5 +19,6 @@ void shim_note_buffer(size_t bytes, bool on_host);
 void shim_note_copy(cl_command_queue queue);
 bool shim_reuses_programs(cl_context context);
 cl_int shim_event_error(void);
+shim_fact shim_pretence(void);
 
 #endif

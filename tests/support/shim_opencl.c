@@ -78,6 +78,9 @@ cl_int clGetDeviceInfo(cl_device_id device, cl_device_info name, size_t size, vo
     if (code == CL_SUCCESS && value && settings.sm &&
         (name == NV_COMPUTE_CAPABILITY_MAJOR || name == NV_COMPUTE_CAPABILITY_MINOR))
         *(cl_uint *)value = name == NV_COMPUTE_CAPABILITY_MAJOR ? settings.sm / 10 : settings.sm % 10;
+    const shim_fact fact = shim_pretence();
+    if (code == CL_SUCCESS && value && name == fact.query && fact.size <= size)
+        memcpy(value, fact.value, fact.size);
     return code;
 }
 
