@@ -1,5 +1,6 @@
 /* Long work is cut into launches. A tiny budget makes small calls long, and must change no bit. */
 #include "support/batch_harness.h"
+#include "support/model.h"
 #include "support/scoring.h"
 #include "support/shim.h"
 #include "support/writing.h"
@@ -325,21 +326,40 @@ START_TEST(a_write_is_cut)
 }
 END_TEST
 
-START_TEST(a_projection_is_cut)
+/* A report leaves out CLBlast's launches, but their flushes show. */
+START_TEST(a_layer_cuts_its_products)
 {
+    if (lacks_clblast())
+        return;
+    const far_path path = rig.info.has_path[FAR_PATH_CPU] ? FAR_PATH_CPU : FAR_PATH_GENERIC;
+    far_context *context = budgeted(path, tiny_ms, NULL);
+    const test_model *self = model_create((layer_case){{"cut", 300, 300, {CAUSAL}}}, context);
+    const far_layer_step step = whole_step(self, 0);
+    far_report report = {0};
+    expect_ok(far_layer_forward(self->layer, &step, &(far_call){.prepare = true}));
+    shim_reset();
+    expect_ok(far_layer_forward(self->layer, &step, &(far_call){.report = &report}));
+    ck_assert_int_ge(shim_count(SHIM_FLUSH) - report.launches, 2 * 3); /* two projections of 300 rows, by 128 */
+    expect_ok(far_finish(context));
+    judge_model(self, 0);
+}
+END_TEST
+
+static void run_cut_projection(const void *row, far_path path)
+{
+    (void)row;
     const int64_t tokens = 128 * (int64_t)rig.info.compute_units + 70;
     const test_array x = normal_array("x", FAR_F16, SHAPE(1, 1, tokens, 72), PADDED, "cut");
     const test_array weight = normal_array("weight", FAR_F16, SHAPE(1, 1, 264, 72), PADDED, "cut");
     const test_array y = array_create("y", FAR_F16, SHAPE(1, 1, tokens, 264), PADDED);
     const far_projection projection = {x.tensor, weight.tensor, .y = y.tensor};
     far_report report = {0};
-    expect_ok(far_linear(budgeted(_i, tiny_ms, NULL), &projection, &(far_call){.report = &report}));
+    expect_ok(far_linear(budgeted(path, tiny_ms, NULL), &projection, &(far_call){.report = &report}));
     ck_assert_int_gt(report.launches, 1);
     array_read(&y);
-    expect_ok(far_linear(rig.contexts[_i], &projection, NULL));
+    expect_ok(far_linear(rig.contexts[path], &projection, NULL));
     expect_same_bits(&y, "with the budget");
 }
-END_TEST
 
 PART_SUITE(watchdog_batches)
 {
@@ -349,8 +369,6 @@ PART_SUITE(watchdog_batches)
     add_on_paths(suite, a_budget_keeps_a_batch_invariant);
     add_rows(suite, work_in_place_is_cut, COUNT(in_place));
     add_test(suite, a_write_is_cut);
-    TCase *projections = add_named_case(suite, "a_projection_is_cut");
-    for (int path = FAR_PATH_MMA; path < FAR_PATH_COUNT; path++)
-        if (rig.tests_path[path])
-            tcase_add_loop_test(projections, a_projection_is_cut, path, path + 1);
+    add_test(suite, a_layer_cuts_its_products);
+    add_row_within(suite, TENSOR_CORE_PATHS, "a projection", run_cut_projection, NULL);
 }

@@ -25,6 +25,9 @@ typedef struct far_launch {
 
 enum { FAR_USUAL_LAUNCH_MS = 1000 }; /* half of what a display's watchdog allows */
 
+/* Some drivers time all that one flush hands them, so a call flushes after each such share of max_launch_ms. */
+#define FAR_UNFLUSHED_SHARE 0.125
+
 typedef struct far_context_options {
     /* The app's own queue, which the context retains. Without one the context makes an in-order queue on `device`, or
      * on the best device, with event timing if `profiling`; with one, those two must agree with it or be left out. */
@@ -44,8 +47,8 @@ typedef struct far_context_options {
     void (*on_launch)(void *user, const far_launch *launch);
     void *user;
 
-    /* Long work is cut into launches that take no longer than this, by a cautious estimate from the device's facts. It
-     * changes no bit of a result. 0 means FAR_USUAL_LAUNCH_MS, and INFINITY lifts the limit. */
+    /* Long work is cut into launches that take no longer than this, by a cautious estimate from the device's facts.
+     * That changes no bit, except in CLBlast's products. 0 means FAR_USUAL_LAUNCH_MS, and INFINITY lifts the limit. */
     double max_launch_ms;
 } far_context_options;
 
@@ -59,6 +62,10 @@ FAR_API void far_context_destroy(far_context **context);
 FAR_API cl_command_queue far_context_queue(const far_context *context);
 FAR_API cl_context far_context_opencl(const far_context *context);
 FAR_API cl_device_id far_context_device(const far_context *context);
+
+/* The f32 operations of a matrix product that fit in max_launch_ms, by the same estimate: for cutting work of your own.
+ */
+FAR_API double far_context_launch_flops(const far_context *context);
 
 /* Waits for the queue, and reports bad input that only the device could see, and a failure during execution if the
  * driver makes it known. Only a call's `done` event is sure to show that. */

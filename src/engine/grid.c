@@ -96,6 +96,11 @@ static far_plan_bounds cut_uniform(far_task *task, far_cutter cutter)
     return (far_plan_bounds){(int64_t)grid->batches * cut.parts * cut.ranks, split_tokens, split_tokens * cut.parts};
 }
 
+static bool merges_parts(const far_variant *variant)
+{
+    return variant->for_steps && far_paths[variant->path]->merges_steps;
+}
+
 /* The most keys that an item walks through, unless its rows are exempt from the band. */
 static int64_t walked_keys(const far_task *task, far_cutter cutter)
 {
@@ -130,6 +135,10 @@ static far_load load_of(const far_task *task, const far_variant *variant, const 
         load.max_groups = load.wave;
     else if (far_task_is_ragged(task))
         load.max_groups = MAX_PLANNED_WAVES * load.wave;
+
+    /* Were a later launch to fail, the workspace would keep its count of parts. These few waves only read K and V. */
+    if (merges_parts(variant) && grid->cut.parts > 1)
+        load.wave = load.items;
 
     const int64_t long_ranks = far_divide_up(exempt_rows, cutter.item_tokens) + 1;
     if (exempt_rows && !far_task_is_ragged(task) && long_ranks * grid->cut.last_section <= load.wave)
@@ -177,7 +186,7 @@ far_status far_grid_run(far_submission *submission, far_kernel *kernel, const fa
         FAR_TRY(far_workspace_get(context, &own.buffers[FAR_SLOT_WORKSPACE]));
 
     /* Other lengths may be split, and a new length must not stop to compile. */
-    const bool needs_merge = cutter.groups && !(variant->for_steps && far_paths[variant->path]->merges_steps);
+    const bool needs_merge = cutter.groups && !merges_parts(variant);
     if (needs_merge && !bounds.split_tokens)
         far_utility_build(submission, FAR_MERGE_PARTS);
 

@@ -2,6 +2,7 @@
 
 #include "runtime/numbers.h"
 
+#include <limits.h>
 #include <math.h>
 
 /* Work is counted in the operations of a product, with its other costs in the same coin. */
@@ -77,4 +78,13 @@ double far_product_ms(const far_device *device, far_path path, double rows, doub
 double far_elements_ms(const far_device *device, int threads, double elements)
 {
     return elements * ELEMENT_OPERATIONS / (plain_rate(device, threads) * cycles_a_ms(device));
+}
+
+double far_context_launch_flops(const far_context *context)
+{
+    if (!context)
+        return 0;
+    const far_device *device = &context->device;
+    return plain_rate(device, INT_MAX) * device->info.compute_units * cycles_a_ms(device) *
+           context->options.max_launch_ms;
 }

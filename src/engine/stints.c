@@ -8,9 +8,6 @@
 /* A launch ends with the device partly idle, so items pause rather than go out in fewer waves than this. */
 enum { MIN_WAVES = 4 };
 
-/* Some drivers time all that one flush hands them as a whole. Short calls leave flushing to the app. */
-static const double unflushed_share = 0.125;
-
 static double launch_ms(const far_load *load, int64_t items)
 {
     return (double)far_divide_up(items, load->wave) * load->item_ms;
@@ -43,7 +40,7 @@ far_stints far_stints_of(const far_context *context, far_load load)
 static far_status flush_if_long(far_submission *submission, double ms)
 {
     submission->unflushed_ms += ms;
-    if (submission->unflushed_ms < unflushed_share * submission->context->options.max_launch_ms)
+    if (submission->unflushed_ms < FAR_UNFLUSHED_SHARE * submission->context->options.max_launch_ms)
         return FAR_OK;
     submission->unflushed_ms = 0;
     return far_opencl(clFlush(submission->queue), "flush the queue");

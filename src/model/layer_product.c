@@ -5,8 +5,11 @@
 #include "model/gemm.h"
 #include "runtime/error.h"
 
-/* CLBlast rearranges the weight for each product, which is a few percent of the time of one with this many rows. */
-enum { PIECE_ROWS = 2048 };
+#include <math.h>
+
+/* CLBlast rearranges the weight for each product, which is a few percent of the time of one with this many rows.
+ * A watchdog may ask for fewer, but below a whole tile of CLBlast's they would end no sooner. */
+enum { PIECE_ROWS = 2048, TILE_ROWS = 128 };
 
 enum { ROW_ALIGNMENT = 16 };
 
@@ -41,9 +44,21 @@ static far_status on_tensor_cores(far_chain *chain, const far_projection *projec
     return far_chain_link(chain, status);
 }
 
+/* How many rows CLBlast can multiply by a weight within the context's max_launch_ms. */
+static double rows_in_time(const far_context *context, const far_tensor *weight)
+{
+    return far_context_launch_flops(context) / (2 * (double)far_tensor_elements(weight));
+}
+
 static far_status enqueue_gemm(const void *gemm, cl_event after, cl_event *done)
 {
     return far_gemm_enqueue(gemm, after, done);
+}
+
+static far_status enqueue_long_gemm(const void *gemm, cl_event after, cl_event *done)
+{
+    FAR_TRY(enqueue_gemm(gemm, after, done));
+    return far_opencl(clFlush(((const far_gemm *)gemm)->queue), "flush the queue");
 }
 
 static far_status by_clblast(far_layer_memory *memory, far_chain *chain, const far_projection *p)
@@ -65,7 +80,8 @@ static far_status by_clblast(far_layer_memory *memory, far_chain *chain, const f
         FAR_TRY(far_make_room(memory, FAR_ROOM_CLBLAST, bytes));
     }
     gemm.temporary = memory->rooms[FAR_ROOM_CLBLAST].buffer;
-    return far_chain_foreign(chain, enqueue_gemm, &gemm);
+    const bool is_long = (double)gemm.rows >= FAR_UNFLUSHED_SHARE * rows_in_time(chain->context, &p->weight);
+    return far_chain_foreign(chain, is_long ? enqueue_long_gemm : enqueue_gemm, &gemm);
 }
 
 static far_status convert(far_chain *chain, far_normalisation conversion)
@@ -115,7 +131,9 @@ far_status far_project(const far_layer *layer, far_chain *chain, const far_proje
         return on_tensor_cores(chain, projection);
 
     const int64_t width = far_max(shape[FAR_DIM], projection->y.shape[FAR_DIM]);
-    const int64_t rows = far_min(PIECE_ROWS, FAR_GEMM_MAX_ACTIVATIONS / width);
+    const double timely = layer->on_tensor_cores ? PIECE_ROWS : rows_in_time(chain->context, &projection->weight);
+    const int64_t tiles = far_max((int64_t)fmin(timely, PIECE_ROWS) / TILE_ROWS, 1);
+    const int64_t rows = far_min(tiles * TILE_ROWS, FAR_GEMM_MAX_ACTIVATIONS / width);
     const int64_t items = far_max(rows / shape[FAR_TOKENS], 1);
     for (int64_t item = 0; item < shape[FAR_BATCH]; item += items)
         for (int64_t token = 0; token < shape[FAR_TOKENS]; token += rows) {
