@@ -1,5 +1,6 @@
 /* Every bad argument gets an error that names it, and nothing is written. */
 #include "support/refused.h"
+#include "support/shim.h"
 
 #include <math.h>
 
@@ -38,6 +39,36 @@ START_TEST(sizes_past_the_limits)
 
     const test_problem wide = problem_create((test_case){"wide values", 2, 2, .v_dim = FAR_MAX_DIM + 1});
     expect_invalid_attention(&wide, &wide.call, "576");
+}
+END_TEST
+
+/* Gives every tensor of the call this size along an axis. */
+static void stretch_all(far_attention *a, int axis, int64_t size)
+{
+    far_tensor *tensors[] = {&a->q, &a->k, &a->v, &a->out, &a->lse};
+    for (int i = 0; i < COUNT(tensors); i++)
+        stretch(tensors[i], axis, size);
+}
+
+static void stretch_keys(far_attention *a)
+{
+    stretch(&a->k, FAR_TOKENS, FAR_MAX_TOKENS);
+    stretch(&a->v, FAR_TOKENS, FAR_MAX_TOKENS);
+}
+
+START_TEST(products_past_the_limits_are_refused_at_once)
+{
+    const test_problem p = problem_create(valid);
+    const test_problem leaky = problem_create((test_case){"leaky", 1, 1, .heads = 8, .rerope = {4, .leak = 2}});
+    shim_reset();
+    REFUSED("rows", stretch_all(&a, FAR_TOKENS, FAR_MAX_ROWS / 8 + 1));
+    REFUSED("2^48", stretch_all(&a, FAR_BATCH, (1 << 17) + 1), stretch_keys(&a));
+
+    far_attention call = leaky.call;
+    stretch_keys(&call);
+    expect_refusal(far_attend(CONTEXT, &call, NULL), FAR_OUT_OF_MEMORY, "2^38");
+    expect_nothing_written(&leaky);
+    ck_assert_int_eq(shim_count(SHIM_BUILD) + shim_count(SHIM_BUFFER) + shim_count(SHIM_LAUNCH), 0);
 }
 END_TEST
 
@@ -294,6 +325,7 @@ SUITE("bad_input")
 {
     add_test(suite, shapes_that_disagree);
     add_test(suite, sizes_past_the_limits);
+    add_test(suite, products_past_the_limits_are_refused_at_once);
     add_test(suite, malformed_tensors);
     add_test(suite, a_tensor_one_element_past_its_buffer);
     add_test(suite, outputs_that_overlap);

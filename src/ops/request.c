@@ -169,6 +169,14 @@ static far_status set_scale(far_request *request, const far_attention *attention
     return FAR_OK;
 }
 
+/* Broadcasts and loose bounds make any number possible. Within this one, sizes in the scratch fit in 64 bits. */
+static far_status check_key_count(const far_grid *grid)
+{
+    FAR_REQUIRE((int64_t)grid->batches * grid->heads * grid->keys <= INT64_C(1) << 48,
+                "batch x heads x keys is %d x %d x %d, and the limit is 2^48", grid->batches, grid->heads, grid->keys);
+    return FAR_OK;
+}
+
 far_status far_request_add_scoring(far_request *request, const far_attention *attention)
 {
     const far_tensor *q = &attention->q, *k = &attention->k;
@@ -188,6 +196,7 @@ far_status far_request_add_scoring(far_request *request, const far_attention *at
         FAR_TRY(far_request_add_sequences(request, attention));
         expected.shape[FAR_BATCH] = k->shape[FAR_BATCH];
     }
+    FAR_TRY(check_key_count(&request->task.params.grid));
     FAR_TRY(far_request_add(request, k, &expected));
     FAR_TRY(far_request_add_storage(request, attention, FAR_SLOT_K));
     FAR_TRY(set_scale(request, attention));

@@ -126,6 +126,8 @@ far_status far_submission_scratch(far_submission *submission, int64_t more_bytes
     *offset = far_submission_scratch_start(submission);
     submission->scratch_taken = *offset + more_bytes;
     const uint64_t bytes = (uint64_t)far_max(submission->scratch_taken, (int64_t)submission->report.scratch_bytes);
+    if (bytes > UINT64_C(1) << 38) /* kernels count its units of 64 bytes in 32 bits */
+        return FAR_FAIL(FAR_OUT_OF_MEMORY, "the scratch needs %" PRIu64 " bytes, and the limit is 2^38", bytes);
     submission->report.scratch_bytes = bytes;
     if (submission->call.scratch) {
         *scratch = submission->call.scratch;
