@@ -32,8 +32,16 @@ START_TEST(stages_and_scores)
 }
 END_TEST
 
+START_TEST(items_pause)
+{
+    const far_context_options options = {.path = FAR_PATH_GENERIC, .max_launch_ms = 1e-9};
+    ck_assert_int_gt(run_and_judge(fresh_context(options, NULL), cases[1]).launches, 1);
+}
+END_TEST
+
 INNER_SUITE(race_free)
 {
+    add_test(suite, items_pause);
     add_rows(suite, attention, COUNT(cases));
     add_test(suite, stages_and_scores);
 }

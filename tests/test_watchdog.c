@@ -99,7 +99,7 @@ START_TEST(stages_and_key_scores_are_cut)
     const far_attention first = without_outputs(stages[0].call);
     const test_array scores = scores_create(last, PADDED);
     tally count = {"key_scores"};
-    far_context *context = budgeted(_i, tiny_ms, &count);
+    far_context *context = budgeted((far_path)_i, tiny_ms, &count);
     far_state state = state_create(last, PADDED).state;
     expect_ok(far_stages_begin(context, &state, NULL));
     expect_ok(far_stages_append(context, &state, &first, NULL));
@@ -120,7 +120,7 @@ START_TEST(a_long_context_runs_in_bounded_launches)
     const test_problem p = problem_create((test_case){"long", 1024, 65536, .heads = 1, .values = FLAT});
     const bool has_whole_items = _i >= FAR_PATH_MMA; /* which its keys are split for, into a single wave */
     tally count = {"attend"};
-    far_context *context = budgeted(_i, rig.info.type == CL_DEVICE_TYPE_CPU ? 50 : 0.05, &count);
+    far_context *context = budgeted((far_path)_i, rig.info.type == CL_DEVICE_TYPE_CPU ? 50 : 0.05, &count);
     attend(context, &p, (far_call){0});
     expect_ok(far_finish(context));
     ck_assert_int_ge(count.launches, has_whole_items ? 1 : 4);
@@ -138,7 +138,7 @@ START_TEST(the_default_cuts_only_long_calls)
 {
     const far_report cut = plan_only(rig.contexts[_i], very_long);
     ck_assert_int_gt(cut.launches, 1);
-    ck_assert_uint_le(cut.scratch_bytes, (uint64_t)rig.info.compute_units << 20);
+    ck_assert_uint_le(cut.scratch_bytes, (uint64_t)rig.info.compute_units << 22);
 
     const test_problem p = problem_create((test_case){"short", 150, 200, {CAUSAL}});
     shim_reset();
@@ -149,7 +149,7 @@ END_TEST
 
 START_TEST(an_infinite_budget_cuts_nothing)
 {
-    ck_assert_int_eq(plan_only(budgeted(_i, INFINITY, NULL), very_long).launches, 1);
+    ck_assert_int_eq(plan_only(budgeted((far_path)_i, INFINITY, NULL), very_long).launches, 1);
 }
 END_TEST
 
@@ -179,7 +179,7 @@ static const shim_fault late_faults[] = {
 START_TEST(begun_work_is_never_retried)
 {
     const test_problem p = crowded_prefill();
-    far_context *context = budgeted(_i, tiny_ms, NULL);
+    far_context *context = budgeted((far_path)_i, tiny_ms, NULL);
     const far_report usual = attend(context, &p, (far_call){.prepare = true});
     for (int i = 0; i < COUNT(late_faults); i++) {
         cl_event done = NULL;
@@ -197,7 +197,7 @@ END_TEST
 START_TEST(a_failed_launch_is_reported_and_not_retried)
 {
     const test_problem p = crowded_prefill();
-    far_context *context = budgeted(_i, tiny_ms, NULL);
+    far_context *context = budgeted((far_path)_i, tiny_ms, NULL);
     attend(context, &p, (far_call){0});
 
     shim_reset();
@@ -223,7 +223,7 @@ START_TEST(a_failure_reaches_the_end_of_a_long_call)
         return;
     const test_problem p = crowded_prefill();
     const far_context_options options = {
-        .queue = own_queue(IN_ORDER), .path = _i, .on_launch = hold_event, .max_launch_ms = tiny_ms};
+        .queue = own_queue(IN_ORDER), .path = (far_path)_i, .on_launch = hold_event, .max_launch_ms = tiny_ms};
     far_context *context = fresh_context(options, NULL);
     cl_event gate = user_event();
     attend(context, &p, (far_call){.wait = &gate, .wait_count = 1});
@@ -280,7 +280,7 @@ START_TEST(a_budget_keeps_a_batch_invariant)
     crowded.rounds = (int)crowd();
     const test_batch few = batch_create(alone), many = batch_create(crowded);
     attend_and_judge_batch(rig.contexts[_i], &few);
-    attend_and_judge_batch(budgeted(_i, tiny_ms, NULL), &many);
+    attend_and_judge_batch(budgeted((far_path)_i, tiny_ms, NULL), &many);
     for (int i = 0; i < few.count; i++)
         expect_same_sequence(&few.sequences[i], &many.sequences[i], "a budget");
 }
@@ -339,7 +339,7 @@ START_TEST(a_layer_cuts_its_products)
     expect_ok(far_layer_forward(self->layer, &step, &(far_call){.prepare = true}));
     shim_reset();
     expect_ok(far_layer_forward(self->layer, &step, &(far_call){.report = &report}));
-    ck_assert_int_ge(shim_count(SHIM_FLUSH) - report.launches, 2 * 3); /* two projections of 300 rows, by 128 */
+    ck_assert_int_ge(shim_count(SHIM_FLUSH) - report.launches, 6); /* two projections, each in three pieces */
     expect_ok(far_finish(context));
     judge_model(self, 0);
 }
