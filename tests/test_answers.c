@@ -204,6 +204,22 @@ START_TEST(empty_states_merge_without_nan)
 }
 END_TEST
 
+START_TEST(a_stage_without_keys_changes_nothing)
+{
+    far_context *context = rig.contexts[_i];
+    const test_problem ramp = problem_create((test_case){"ramp", 1, 4, .values = RAMP});
+    const far_attention full = without_outputs(ramp.call);
+    const far_attention keyless = without_outputs(problem_create((test_case){"keyless", 1, 0}).call);
+    const far_attention *const orders[][2] = {{&keyless, &keyless}, {&keyless, &full}, {&full, &keyless}};
+    for (int i = 0; i < COUNT(orders); i++) {
+        far_state state = begun_state(context, &ramp);
+        expect_ok(far_stages_append(context, &state, orders[i][0], NULL));
+        expect_ok(far_stages_append(context, &state, orders[i][1], NULL));
+        expect_finish(context, &state, &ramp, i == 0 ? (answer)EMPTY : (answer){2.5, 4});
+    }
+}
+END_TEST
+
 START_TEST(a_key_in_two_stages_counts_twice)
 {
     far_context *context = rig.contexts[_i];
@@ -316,6 +332,7 @@ SUITE("answers")
     add_on_paths(suite, offsets_widen_to_whole_tiles);
     add_on_paths(suite, the_estimate_scales_its_logits);
     add_on_paths(suite, empty_states_merge_without_nan);
+    add_on_paths(suite, a_stage_without_keys_changes_nothing);
     add_on_paths(suite, a_key_in_two_stages_counts_twice);
     add_on_paths(suite, keys_lie_past_four_gigabytes);
     add_on_paths(suite, a_page_lies_past_four_gigabytes);

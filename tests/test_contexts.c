@@ -1,7 +1,7 @@
 /* Devices, and the life of a context. */
 #include "support/harness.h"
 #include "support/process.h"
-#include "support/shim.h"
+#include "support/trials.h"
 
 #include <stdlib.h>
 
@@ -110,10 +110,14 @@ static void attend_on_own_tensors(far_context *context, cl_event *done)
     ck_assert_float_eq(result[KEYS - 1][DIM - 1], 2.5F);
 }
 
+/* A GPU is slow to make OpenCL contexts. */
 START_TEST(contexts_come_and_go)
 {
-    const far_context_options options = {.device = rig.device, .cache_folder = rig.kernel_cache};
-    for (int i = 0; i < 3; i++) {
+    const far_context_options options = {.device = rig.device,
+                                         .cache_folder = rig.kernel_cache ? rig.kernel_cache : temporary_folder()};
+    const int rounds = rig.info.type == CL_DEVICE_TYPE_CPU || settings.thorough ? 100 : 3;
+    const references before = count_references();
+    for (int i = 0; i < rounds; i++) {
         far_context *context = NULL;
         expect_ok(far_context_create(&options, &context));
         ck_assert_ptr_eq(far_context_device(context), rig.device);
@@ -123,6 +127,7 @@ START_TEST(contexts_come_and_go)
         ck_assert_ptr_null(context);
         far_context_destroy(&context);
     }
+    expect_references(before);
 }
 END_TEST
 

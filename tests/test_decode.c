@@ -1,6 +1,7 @@
 /* Decode and short steps over sequences of one length. Up to 16 rows for each KV head they have kernels of their own.
  */
 #include "support/harness.h"
+#include "support/shim.h"
 
 /* These have so many keys that they are split. */
 static const test_case options[] = {
@@ -62,8 +63,32 @@ static void add_split_counts(Suite *suite)
     }
 }
 
+/* A part has at least 256 keys, and a device gets as many as keep its units busy. */
+static const struct {
+    cl_uint units;
+    int64_t keys, parts;
+} splits[] = {{1, 4096, 1}, {256, 4096, 16}, {256, 8192, 32}};
+
+START_TEST(any_number_of_parts_gives_the_same_result)
+{
+    enum { HEADS = 16, DIM = 128 };
+    if (skip_unless(rig.tests_path[FAR_PATH_CPU], "only on the cpu path do the units alone decide the parts"))
+        return;
+    shim_pretend((shim_fact){CL_DEVICE_MAX_COMPUTE_UNITS, &splits[_i].units, sizeof(cl_uint)});
+    const test_case spec = {"parts", 1, splits[_i].keys, .heads = HEADS, .kv_heads = 8, .dim = DIM, .type = FAR_BF16};
+    const far_report report = run_and_judge(context_on(rig.queue, FAR_PATH_CPU, NULL), spec);
+    const int64_t stored_parts = (int64_t)(report.scratch_bytes / (sizeof(float) * HEADS * DIM));
+    ck_assert_int_eq(report.launches, splits[_i].parts > 1 ? 2 : 1);
+    if (splits[_i].parts == 1)
+        return;
+    ck_assert_int_ge(stored_parts, splits[_i].parts);
+    ck_assert_int_le(stored_parts, splits[_i].parts * 5 / 4); /* each row also has its m and l */
+}
+END_TEST
+
 SUITE("decode")
 {
+    add_rows(suite, any_number_of_parts_gives_the_same_result, COUNT(splits));
     add_lengths(suite);
     add_split_counts(suite);
     for (int i = 0; i < COUNT(options); i++) {

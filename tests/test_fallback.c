@@ -33,7 +33,7 @@ static const shim_fault refusals[] = {
 START_TEST(a_refusal_steps_down_and_is_remembered)
 {
     const shim_fault fault = refusals[_i];
-    const test_problem p = problem_create(prefill);
+    const test_problem p = problem_create((test_case){"ramp", 150, 4, .values = RAMP});
     const far_report usual = first_rung(&p);
     journal notes = {0};
     far_context *context = fault.call == SHIM_BUILD ? uncached_context(&notes) : prepared_context(&p, &notes);
@@ -41,7 +41,9 @@ START_TEST(a_refusal_steps_down_and_is_remembered)
     shim_inject(fault);
     const far_report fallen = attend_and_judge(context, &p);
     ck_assert(!same_kernel(fallen, usual));
+    ck_assert_float_eq(p.out.values[0], 2.5F);
     ck_assert_int_ge(notes.messages[FAR_LOG_WARNING], fault.times);
+    ck_assert_int_ge(notes.messages[FAR_LOG_DEBUG], fault.call == SHIM_BUILD ? fault.times : 0);
     ck_assert_int_eq(notes.messages[FAR_LOG_ERROR], 0);
 
     shim_reset();
@@ -56,7 +58,17 @@ END_TEST
 static const test_case ladder_cases[] = {
     {"stream", 300, 333, {.window = FAR_SET(100), .sinks = 5}, .heads = 6, .kv_heads = 2},
     {"decode", 2, 9000, {.causal = true}, .heads = 4, .kv_heads = 1},
+    {"the same bits every time", 512, 512, .heads = 1, .repeats = 100},
 };
+
+/* A missing barrier shows only now and then, at some sizes of work-group, and never on a CPU. */
+static void run_and_repeat(far_context *context, far_path path, test_case spec)
+{
+    const test_problem p = problem_create(spec);
+    ck_assert_int_eq(attend_and_judge(context, &p).path, path);
+    for (int i = 0; i < spec.repeats && reaches(GPU_PATHS, path); i++)
+        expect_same_result(context, &p, p.call, "a repeat");
+}
 
 /* Refuses one rung after another, until the path has none left. */
 static void descend_the_ladder(far_path path, test_case probe_spec, const test_case *cases, int count)
@@ -64,15 +76,16 @@ static void descend_the_ladder(far_path path, test_case probe_spec, const test_c
     far_context *context = fresh_context((far_context_options){.path = path, .cache_folder = rig.kernel_cache}, NULL);
     const test_problem probe = problem_create(probe_spec);
     far_status status = FAR_OK;
+    int last_launch = 0;
     for (int rung = 0; status == FAR_OK; rung++) {
         ck_assert_int_lt(rung, 20);
         for (int i = 0; i < count; i++)
-            ck_assert_int_eq(run_and_judge(context, cases[i]).path, path);
-        const int last_launch = attend_and_judge(context, &probe).launches - 1;
+            run_and_repeat(context, path, cases[i]);
+        last_launch = attend_and_judge(context, &probe).launches - 1;
         shim_inject((shim_fault){SHIM_LAUNCH, CL_OUT_OF_RESOURCES, .times = 1, .after = last_launch});
         status = far_attend(context, &probe.call, NULL);
     }
-    expect_refusal(status, FAR_UNSUPPORTED, "CL_OUT_OF_RESOURCES");
+    expect_refusal(status, last_launch ? FAR_DEVICE_ERROR : FAR_UNSUPPORTED, "CL_OUT_OF_RESOURCES");
 }
 
 START_TEST(every_rung_gives_the_same_result)
@@ -107,6 +120,7 @@ START_TEST(when_every_build_is_refused_nothing_is_written)
     shim_inject((shim_fault){SHIM_BUILD, CL_BUILD_PROGRAM_FAILURE, EVERY_TIME});
     expect_refusal(far_attend(uncached_context(&notes), &p.call, NULL), FAR_UNSUPPORTED, "CL_BUILD_PROGRAM_FAILURE");
     ck_assert_int_gt(notes.messages[FAR_LOG_WARNING], 1);
+    ck_assert_str_eq(notes.latest[FAR_LOG_DEBUG], SHIM_BUILD_LOG);
     expect_nothing_written(&p);
 }
 END_TEST
@@ -185,6 +199,7 @@ static const test_case sparse_ladder_cases[] = {
      .sparse = {{{FAR_VERTICAL_SLASH}, {FAR_VERTICAL_SLASH, .exact = true}},
                 .columns = {HOSTILE, 300},
                 .offsets = {SCATTERED, 3}}},
+    {"a ramp's first block", 512, 512, .heads = 1, .values = RAMP, .sparse = {{{FAR_BLOCK_SPARSE}}, .blocks = LIST(0)}},
     {"blocks of 32", 200, 200 + 96, .sparse = {{{FAR_BLOCK_SPARSE, .block_size = 32}}, .blocks = {HOSTILE, 8}}},
 };
 

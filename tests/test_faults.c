@@ -167,6 +167,7 @@ typedef struct scene {
     batch_case spec; /* without sequences, its base alone */
     way_in way_in;
     queue_order order;
+    double max_launch_ms;
 } scene;
 
 static void attend_through_faults(const far_attention *call, const far_call *how, const test_problem *p)
@@ -206,6 +207,13 @@ static void append_through_faults(far_state state, const test_problem *p)
     }
 }
 
+static far_context *hurried_context(double max_launch_ms)
+{
+    return fresh_context((far_context_options){far_context_queue(trial.context), .cache_folder = rig.kernel_cache,
+                                               .max_launch_ms = max_launch_ms},
+                         NULL);
+}
+
 static void play_scene(const void *row, far_path path)
 {
     (void)path;
@@ -215,7 +223,12 @@ static void play_scene(const void *row, far_path path)
     const test_problem *p = &b.whole;
     const far_state state = state_create(p, PADDED).state;
     FOR_EACH_FAULT (self->order) {
-        (b.count ? blank_outputs(&b) : poison_outputs(p));
+        if (self->max_launch_ms != 0)
+            trial.context = hurried_context(self->max_launch_ms);
+        if (b.count)
+            blank_outputs(&b);
+        else
+            poison_outputs(p);
         if (self->way_in == APPEND)
             append_through_faults(state, p);
         else if (self->way_in == PREPARED)
@@ -237,6 +250,7 @@ static void play_scene(const void *row, far_path path)
 static const scene dense_scenes[] = {
     {{{"a prompt", 70, 100, CAUSAL}}, ATTEND, OUT_OF_ORDER},
     {{{"no queries", 0, 100}}, ATTEND, OUT_OF_ORDER},
+    {{{"a prompt in many launches", 70, 150, .heads = 1}}, APPEND, IN_ORDER, 1e-9},
     {{{"split keys", 1, 4200, .heads = 1}}, APPEND},
     {{{"split keys, prepared", 1, 4200, .heads = 1}}, PREPARED},
     {{{"prompts and steps in pages", CAUSAL, .heads = 2, .kv_heads = 1}, SERVED}, APPEND, OUT_OF_ORDER},

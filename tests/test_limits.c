@@ -29,6 +29,18 @@ INNER_SUITE(limited)
     add_test(suite, large_heads_still_run);
 }
 
+/* With enough queries for the tiles of prompts. Preparing is how an app asks whether a call will run. */
+START_TEST(a_ramp_of_large_heads_runs_as_prepared)
+{
+    const test_problem p = problem_create((test_case){"ramp", 17, 4, .heads = 1, .dim = 256, .values = RAMP});
+    const far_report plan = attend(rig.contexts[_i], &p, (far_call){.prepare = true});
+    ck_assert(same_kernel(attend_and_judge(rig.contexts[_i], &p), plan));
+    ck_assert_float_eq(p.out.values[0], 2.5F);
+}
+END_TEST
+
+INNER_SUITE(limited_ramp) { add_on_paths(suite, a_ramp_of_large_heads_runs_as_prepared); }
+
 START_TEST(mixed_heads_still_run) { run_and_judge(rig.contexts[FAR_PATH_AUTO], mixed_heads); }
 END_TEST
 
@@ -152,8 +164,12 @@ END_TEST
 /* PoCL keeps what lives across a barrier on the stack of its threads. */
 START_TEST(a_small_stack_is_enough)
 {
-    if (!lacks_pocl())
-        ck_assert_int_gt(tile_under(ON_POCL("sh", "-c", "ulimit -s 512 && exec \"$0\" \"$@\"")), 0);
+    const char *const *launcher =
+        ON_POCL("FARATTN_TEST_PATHS=generic,cpu", "sh", "-c", "ulimit -s 512 && exec \"$0\" \"$@\"");
+    if (lacks_pocl())
+        return;
+    ck_assert_int_gt(tile_under(launcher), 0);
+    expect_success(finish_process(start_inner_suite(launcher, "limited_ramp")));
 }
 END_TEST
 
@@ -163,6 +179,15 @@ START_TEST(little_local_memory_gets_smaller_tiles)
         return;
     const long usual = tile_under(OCLGRIND("--local-mem-size", "65536"));
     ck_assert_int_lt(tile_under(OCLGRIND("--local-mem-size", "8192")), usual);
+}
+END_TEST
+
+START_TEST(large_heads_run_within_a_phones_limits)
+{
+    const char *const *launcher =
+        OCLGRIND("--max-wgsize", "64", "--local-mem-size", "32768", "env", "FARATTN_TEST_PATHS=generic");
+    if (!lacks_program("oclgrind"))
+        expect_success(finish_process(start_inner_suite(launcher, "limited_ramp")));
 }
 END_TEST
 
@@ -186,6 +211,7 @@ SUITE("limits")
     add_test(suite, small_work_groups_get_smaller_tiles);
     add_rows(suite, sparse_calls_run_in_small_work_groups, COUNT(small_work_groups));
     add_test(suite, chunked_prefill_runs_under_a_buffer_cap);
+    add_test(suite, large_heads_run_within_a_phones_limits);
     add_test(suite, a_small_stack_is_enough);
     add_test(suite, little_local_memory_gets_smaller_tiles);
 }

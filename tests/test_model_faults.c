@@ -88,12 +88,6 @@ static const layer_case small_layer = {
 
 static void destroy_layer(void *layer) { far_layer_destroy(layer); }
 
-static void expect_fresh_y(const test_model *self)
-{
-    if (trial.was_refused)
-        expect_untouched(&self->y);
-}
-
 static void poison_layer_outputs(const test_model *self)
 {
     array_poison(&self->y);
@@ -106,19 +100,26 @@ static void judge_if_new(const test_model *self)
         judge_model(self, 0);
 }
 
+/* With a list of sequences, the layer also clears the rows of none. */
 START_TEST(a_layer_is_made_and_run)
 {
     layer_case spec = small_layer;
     spec.options.qk_gn = true;
     test_model *self = model_describe(spec);
-    const far_layer_step step = whole_step(self, 0);
+    const test_array starts = array_create("starts", FAR_I32, SHAPE(2, 1, 1, 1), PADDED);
+    starts.entries[1] = LAYER_TOKENS;
+    array_write(&starts);
+    far_layer_step step = whole_step(self, 0);
+    step.attention.sequences = &(far_sequences){starts.tensor, starts.tensor};
+    step.positions.first.set = true;
     FOR_EACH_FAULT (OUT_OF_ORDER) {
         poison_layer_outputs(self);
         while (FAILS(far_layer_create(trial.context, &self->options, &self->layer)))
             ck_assert_ptr_null(self->layer);
         defer(destroy_layer, &self->layer);
         while (FAILS(far_layer_forward(self->layer, &step, trial.call)))
-            expect_fresh_y(self);
+            if (trial.was_refused)
+                expect_untouched(&self->y);
         judge_if_new(self);
     }
 }

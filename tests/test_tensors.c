@@ -169,8 +169,28 @@ START_TEST(types_have_sizes_and_names)
 }
 END_TEST
 
+START_TEST(only_written_tensors_must_lie_apart)
+{
+    far_context *context = rig.contexts[FAR_PATH_AUTO];
+    const far_tensor whole = array_create("whole", FAR_F16, SHAPE(1, 2, 5, 16), PADDED).tensor, absent = {0};
+    const far_tensor left = far_tensor_slice(whole, FAR_DIM, 0, 8), right = far_tensor_slice(whole, FAR_DIM, 8, 8);
+    far_named_tensor tensors[FAR_MAX_NAMED_TENSORS + 1] = {
+        {"left", &left}, {"none"}, {"absent", &absent, true}, {"right", &right, true}, {"whole", &whole}};
+    expect_ok(far_tensors_apart(context, tensors, 4));
+    expect_invalid(far_tensors_apart(context, tensors, 5), "whole overlaps right");
+    tensors[3].is_written = false;
+    expect_ok(far_tensors_apart(context, tensors, 5));
+
+    expect_invalid(far_tensors_apart(context, tensors, 6), "name");
+    expect_invalid(far_tensors_apart(context, tensors, COUNT(tensors)), "count");
+    expect_invalid(far_tensors_apart(context, NULL, 1), "tensors");
+    expect_invalid(far_tensors_apart(NULL, tensors, 1), "context");
+}
+END_TEST
+
 SUITE("tensors")
 {
+    add_test(suite, only_written_tensors_must_lie_apart);
     add_rows(suite, upload_fills_the_elements_and_spares_the_gaps, SAME_BATCH);
     add_rows(suite, download_gathers_the_elements, SAME_DIM + 1);
     add_rows(suite, quantised_slices_upload_and_download, FAR_Q4_0 - FAR_E4M3 + 1);

@@ -3,6 +3,7 @@
 #include "support/model.h"
 #include "support/tool.h"
 
+#include <float.h>
 #include <math.h>
 
 enum { QUERIES = 5, KEYS = 9, ROWS = BATCH * HEADS * QUERIES, PAIRS = QUERIES * KEYS };
@@ -12,7 +13,8 @@ static const int32_t lengths[BATCH] = {7, KEYS};
 static bool is_shown(size_t index) { return index % 3 != 1 && index / KEYS != 2; }
 static float bias_at(size_t index) { return is_shown(index) ? (float)(index % 7) / 4 : -INFINITY; }
 
-/* `shown` is [batch, 1, queries, keys], and `added` and `wide` are [queries, keys]. */
+/* `shown` is [batch, 1, queries, keys], and `added` and `wide` are [queries, keys]. The last hides
+ * some keys with the lowest float64. */
 static void save_masks(void)
 {
     unsigned char shown[BATCH * PAIRS];
@@ -20,8 +22,10 @@ static void save_masks(void)
     double wide[PAIRS];
     for (size_t i = 0; i < sizeof shown; i++)
         shown[i] = is_shown(i);
-    for (size_t i = 0; i < PAIRS; i++)
-        wide[i] = added[i] = bias_at(i);
+    for (size_t i = 0; i < PAIRS; i++) {
+        added[i] = bias_at(i);
+        wide[i] = isinf(added[i]) && i % 2 ? -DBL_MAX : (double)added[i];
+    }
     save_inputs(plain, QUERIES, KEYS);
     write_npy("shown", 1, HEADER("'|b1'", "(2, 1, 5, 9)"), shown, sizeof shown);
     write_npy("added", 1, HEADER("'<f4'", "(5, 9)"), added, sizeof added);
@@ -88,6 +92,7 @@ static const struct bad_command {
 } bad_commands[] = {
     {RUN "--mask lengths", "holds int32"},
     {RUN "--mask deep", "has 5 axes"},
+    {RUN "--mask huge", "holds 1e+300, which is too large for f32"},
     {RUN "--mask k", "bias has heads 2"},
     {RUN "--mask missing", "missing"},
     {RUN "--mask shown --lse ./shown", "same file as the input shown"},
@@ -109,6 +114,7 @@ START_TEST(bad_score_commands_are_refused)
 {
     save_masks();
     write_npy("deep", 1, HEADER("'|b1'", "(1, 1, 1, 1, 1)"), "\1", 1);
+    write_npy("huge", 1, HEADER("'<f8'", "(1,)"), &(double){1e300}, sizeof(double));
     expect_error(bad_commands[_i].arguments, 2, bad_commands[_i].cause);
 }
 END_TEST

@@ -10,21 +10,22 @@ static far_type nearest_type(npy_type type)
     return type == NPY_FLOAT16 ? FAR_F16 : FAR_F32;
 }
 
-/* An infinity made by rounding would turn whole rows into NaN, with no sign of why. */
-static outcome refuse_overflow(const tensor_file *self, far_type type)
+/* An infinity made by rounding would turn whole rows into NaN, with no sign of why. In a mask, though, -inf
+ * only hides a key, as so low a number was meant to. */
+static outcome refuse_overflow(const tensor_file *self, far_type type, bool is_mask)
 {
     /* Halfway between each type's largest value and the next power of two. */
     static const double rounds_to_infinity[] = {
         [FAR_F32] = 0x1.ffffffp127, [FAR_F16] = 0x1.ffep15, [FAR_BF16] = 0x1.ffp127};
     const npy_array *array = &self->array;
-    if (array->type == NPY_FLOAT16)
+    if (array->type != NPY_FLOAT32 && array->type != NPY_FLOAT64)
         return DONE;
 
     const int64_t count = npy_elements(array);
     for (int64_t i = 0; i < count; i++) {
         const double value =
             array->type == NPY_FLOAT64 ? ((const double *)array->data)[i] : (double)((const float *)array->data)[i];
-        if (isfinite(value) && fabs(value) >= rounds_to_infinity[type])
+        if (isfinite(value) && (is_mask ? value : fabs(value)) >= rounds_to_infinity[type])
             return REFUSE("%s: holds %g, which is too large for %s", self->path, value, far_type_name(type));
     }
     return DONE;
@@ -60,7 +61,7 @@ outcome tensor_file_read(tensor_file *self, far_type type, far_tensor *described
     self->saved_as = array->type;
     *described = (far_tensor){.type = type != FAR_NO_TYPE ? type : nearest_type(array->type)};
     memcpy(described->shape, array->shape, sizeof described->shape);
-    TRY(refuse_overflow(self, described->type));
+    TRY(refuse_overflow(self, described->type, false));
     return array->type == NPY_FLOAT64 ? change_precision(array, NPY_FLOAT32) : DONE;
 }
 
@@ -84,6 +85,7 @@ outcome mask_file_read(tensor_file *self, far_attention *attention)
     *described = (far_tensor){.type = nearest_type(array->type), .shape = {1, 1, 1, 1}};
     for (int axis = 0; axis < array->rank; axis++)
         described->shape[FAR_AXES - array->rank + axis] = array->shape[axis];
+    TRY(refuse_overflow(self, described->type, true));
     return array->type == NPY_FLOAT64 ? change_precision(array, NPY_FLOAT32) : DONE;
 }
 

@@ -4,6 +4,10 @@
 
 #include <farattn/base.h>
 
+#if defined __FINITE_MATH_ONLY__ && __FINITE_MATH_ONLY__
+#error "farattn checks for NaN and computes with infinities: build it without -ffast-math and -ffinite-math-only"
+#endif
+
 #define FAR_MESSAGE_SIZE 512
 #define FAR_PRINTF(format_index) __attribute__((format(printf, (format_index), (format_index) + 1)))
 

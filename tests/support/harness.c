@@ -193,12 +193,11 @@ void expect_same_bits(const test_array *output, const char *after)
     ck_assert_msg(memcmp(before, output->values, array_bytes(output)) == 0, "%s changed %s", after, output->name);
 }
 
-static void expect_same_result(const test_problem *p, far_path path, far_attention call, const char *after)
+void expect_same_result(far_context *context, const test_problem *p, far_attention call, const char *label)
 {
     const size_t resources = deferred_count();
-    const char *label = format("%s: %s", far_path_name(path), after);
     poison_outputs(p);
-    expect_ok(far_attend(rig.contexts[path], &call, NULL));
+    expect_ok(far_attend(context, &call, NULL));
     expect_same_bits(&p->out, label);
     if (!p->spec.without_lse)
         expect_same_bits(&p->lse, label);
@@ -223,9 +222,10 @@ static void run_case(const void *spec, far_path path)
         return;
     expect_path(attend_and_judge(rig.contexts[path], &p), path, &p);
     for (int i = 0; i < p.spec.repeats; i++)
-        expect_same_result(&p, path, p.call, "a repeat");
+        expect_same_result(rig.contexts[path], &p, p.call, format("%s: a repeat", far_path_name(path)));
     if (p.call.sparse)
-        expect_same_result(&p, path, with_choices_given(&p), "giving the lists");
+        expect_same_result(rig.contexts[path], &p, with_choices_given(&p),
+                           format("%s: giving the lists", far_path_name(path)));
     expect_inputs_untouched(&p);
 }
 

@@ -74,4 +74,7 @@ void expect_one_complaint(far_context *context, const char *cause);
 /* Reads the array again, which must not differ from the last read. */
 void expect_same_bits(const test_array *output, const char *after);
 
+/* Runs `call`, which must give the problem's outputs the bits that were last read from them. */
+void expect_same_result(far_context *context, const test_problem *p, far_attention call, const char *label);
+
 #endif

@@ -59,6 +59,9 @@ typedef struct shim_fact {
 
 void shim_pretend(shim_fact fact);
 
+/* What the compiler has to say of a build that the shim refused. */
+#define SHIM_BUILD_LOG "error: the shim refused this build"
+
 /* Calls since the last reset, refused ones included. */
 int shim_count(shim_call call);
 

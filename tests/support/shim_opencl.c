@@ -105,10 +105,18 @@ cl_int clGetProgramInfo(cl_program program, cl_program_info name, size_t size, v
     return CALL(SHIM_QUERY, clGetProgramInfo, program, name, size, value, written);
 }
 
+static _Thread_local bool build_was_refused;
+
 cl_int clGetProgramBuildInfo(cl_program program, cl_device_id device, cl_program_build_info name, size_t size,
                              void *value, size_t *written)
 {
-    return CALL(SHIM_QUERY, clGetProgramBuildInfo, program, device, name, size, value, written);
+    if (!build_was_refused || name != CL_PROGRAM_BUILD_LOG)
+        return CALL(SHIM_QUERY, clGetProgramBuildInfo, program, device, name, size, value, written);
+    if (written)
+        *written = sizeof SHIM_BUILD_LOG;
+    if (value && size >= sizeof SHIM_BUILD_LOG)
+        memcpy(value, SHIM_BUILD_LOG, sizeof SHIM_BUILD_LOG);
+    return shim_intercept(SHIM_QUERY, __func__);
 }
 
 cl_int clGetKernelWorkGroupInfo(cl_kernel kernel, cl_device_id device, cl_kernel_work_group_info name, size_t size,
@@ -250,7 +258,8 @@ cl_int clBuildProgram(cl_program program, cl_uint count, const cl_device_id *dev
                       void(CL_CALLBACK *notify)(cl_program, void *), void *user)
 {
     const cl_int injected = shim_intercept(SHIM_BUILD, __func__);
-    if (injected)
+    build_was_refused = injected != CL_SUCCESS;
+    if (build_was_refused)
         return injected;
     kept_program unkept = {0}, *entry = &unkept;
     for (int i = 0; i < kept_count; i++)

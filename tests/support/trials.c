@@ -1,7 +1,6 @@
 #include "trials.h"
 
 #include "random.h"
-#include "shim.h"
 #include "suite.h"
 
 #include <execinfo.h>
@@ -45,7 +44,8 @@ typedef struct campaign {
     /* Of one trial. */
     bool is_under_way;
     size_t resources;
-    int held[SHIM_OBJECTS], counts[SHIM_CALLS];
+    references held;
+    int counts[SHIM_CALLS];
     bool is_striking, has_struck;
 } campaign;
 
@@ -150,6 +150,25 @@ bool is_new_result(const test_array *const *arrays)
     return true;
 }
 
+references count_references(void)
+{
+    references count;
+    for (shim_object object = 0; object < SHIM_OBJECTS; object++)
+        count.to[object] = shim_held(object);
+    return count;
+}
+
+void expect_references(references before)
+{
+    static const char *const names[SHIM_OBJECTS] = {"contexts", "queues",   "programs", "kernels",
+                                                    "buffers",  "mappings", "events",   "host blocks"};
+    for (shim_object object = 0; object < SHIM_OBJECTS; object++) {
+        const int change = shim_held(object) - before.to[object];
+        if (change)
+            ck_abort_msg("the references to %s changed by %d", names[object], change);
+    }
+}
+
 /* With a log, the library also asks for the compiler's output. */
 static void ignore_message(void *user, far_log_level level, const char *message)
 {
@@ -162,23 +181,16 @@ static void open_trial(void)
     now->has_struck = false;
     now->resources = deferred_count();
     memset(now->counts, 0, sizeof now->counts);
-    for (int object = 0; object < SHIM_OBJECTS; object++)
-        now->held[object] = shim_held((shim_object)object);
+    now->held = count_references();
     trial.context =
         fresh_context((far_context_options){now->queue, .cache_folder = rig.kernel_cache, .log = ignore_message}, NULL);
 }
 
 static void close_trial(void)
 {
-    static const char *const names[SHIM_OBJECTS] = {"contexts", "queues",   "programs", "kernels",
-                                                    "buffers",  "mappings", "events",   "host blocks"};
     clFinish(now->queue);
     release_down_to(now->resources);
-    for (int object = 0; object < SHIM_OBJECTS; object++) {
-        const int leaked = shim_held((shim_object)object) - now->held[object];
-        if (leaked)
-            ck_abort_msg("the references to %s changed by %d", names[object], leaked);
-    }
+    expect_references(now->held);
     now->is_under_way = false;
 }
 

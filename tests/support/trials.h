@@ -14,6 +14,7 @@
 
 #include "array.h"
 #include "rig.h"
+#include "shim.h"
 
 typedef struct test_trial {
     far_context *context;
@@ -38,6 +39,15 @@ extern test_trial trial;
  * Nameless ones are passed over. */
 #define IS_NEW_RESULT(...) is_new_result((const test_array *const[]){__VA_ARGS__, NULL})
 
+/* The references to each kind of object. */
+typedef struct references {
+    int to[SHIM_OBJECTS];
+} references;
+
+references count_references(void);
+void expect_references(references before);
+
+/* For the macros above. */
 bool begin_trials(queue_order order);
 bool next_trial(void);
 void begin_attempt(void);
