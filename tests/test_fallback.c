@@ -154,14 +154,16 @@ START_TEST(a_failure_during_execution_is_not_retried)
 }
 END_TEST
 
-static far_status append_without_merge(far_context *context, far_state *state, const far_attention *stage)
+static void append_without_merge(far_context *context, far_state *state, const far_attention *stage)
 {
     enum { SIZES_OF_MERGE = 3 };
     far_report plan = {0};
     expect_ok(far_stages_begin(context, state, NULL));
     expect_ok(far_stages_append(context, state, stage, &(far_call){.prepare = true, .report = &plan}));
+    shim_reset();
     shim_inject((shim_fault){SHIM_LAUNCH, CL_OUT_OF_RESOURCES, SIZES_OF_MERGE, .after = plan.launches - 1});
-    return far_stages_append(context, state, stage, NULL);
+    expect_refusal(far_stages_append(context, state, stage, NULL), FAR_DEVICE_ERROR, "CL_OUT_OF_RESOURCES");
+    ck_assert_int_eq(shim_count(SHIM_LAUNCH), plan.launches - 1 + SIZES_OF_MERGE);
 }
 
 /* The short sequence is in the state before the parts of the long one are merged, so no other rung may add it again. */
@@ -173,7 +175,7 @@ START_TEST(a_batch_whose_merge_is_refused_is_not_added_twice)
         (batch_case){{"merge", .heads = 1}, SEQUENCES({17, 20}, {17, 9000}), PAGES_OF(16), .queries_in_batch = true});
     far_context *context = context_on(rig.queue, FAR_PATH_AUTO, NULL);
     far_state state = state_create(&b.whole, PADDED).state;
-    expect_refusal(append_without_merge(context, &state, &b.whole.call), FAR_DEVICE_ERROR, "CL_OUT_OF_RESOURCES");
+    append_without_merge(context, &state, &b.whole.call);
     expect_invalid(far_stages_append(context, &state, &b.whole.call, NULL), "halfway");
 
     blank_outputs(&b);

@@ -263,6 +263,21 @@ static void add_scene(Suite *suite, scene row)
     add_automatic_row(suite, row.spec.base.name, play_scene, test_copy(&row, sizeof row));
 }
 
+/* Preparing also builds the kernels of other lengths, and says nothing if that fails. */
+START_TEST(a_prepared_step_is_no_harm_to_a_prompt)
+{
+    const test_problem step = problem_create((test_case){"step", 1, 20}),
+                       prompt = problem_create((test_case){"prompt", 70, 20});
+    FOR_EACH_FAULT (IN_ORDER) {
+        poison_outputs(&prompt);
+        PERSIST(far_attend(trial.context, &step.call, &(far_call){.prepare = true}));
+        attend(trial.context, &prompt, (far_call){0});
+        if (IS_NEW_RESULT(&prompt.out, &prompt.lse))
+            judge(trial.context, &prompt, "prompt");
+    }
+}
+END_TEST
+
 static void free_state(void *state) { far_state_free(state); }
 
 static bool merge_tears(far_state *state, const far_state *other, const test_problem *p)
@@ -315,6 +330,7 @@ PART_SUITE(dense_faults)
     test_case scored = with_options_of((test_case){"a matrix", 70, 100, CAUSAL}, &all_options);
     scored.matrix.type = FAR_F32;
     add_scene(suite, (scene){{scored}});
+    add_test(suite, a_prepared_step_is_no_harm_to_a_prompt);
     add_test(suite, stages_are_merged_and_scored);
 }
 

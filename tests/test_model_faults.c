@@ -258,7 +258,7 @@ END_TEST
 /* Every candidate covers so short a prompt, so on any rung none misses an element, and the first wins. */
 START_TEST(patterns_are_searched)
 {
-    const test_problem p = problem_create((test_case){"search", 20, 20, .heads = 1});
+    const test_problem p = problem_create((test_case){"search", 20, 20, .heads = 1, .v.gain = 0.1F});
     const far_search search = {p.call.q, p.call.k, p.call.v, .method = FAR_SEARCH_V2};
     FOR_EACH_FAULT (IN_ORDER) {
         far_search_result result = {0};

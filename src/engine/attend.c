@@ -71,6 +71,11 @@ static far_status launch_nothing(far_submission *submission, far_kernel *kernel,
     return FAR_OK;
 }
 
+static void build_for_kind(far_submission *submission, far_task *task, int kind)
+{
+    far_kernels_forgive(submission->context, run(submission, task, kind, launch_nothing));
+}
+
 /* Whoever prepares a call wants no other length of it to compile either. */
 static void build_for_other_lengths(far_submission *submission, const far_task *task)
 {
@@ -79,8 +84,8 @@ static void build_for_other_lengths(far_submission *submission, const far_task *
         steps.batch.planning = planning_of(&task->params);
         far_utility_build(submission, FAR_PLAN);
     }
-    run(submission, &steps, FAR_STEPS, launch_nothing);
-    run(submission, &prompts, FAR_PROMPTS, launch_nothing);
+    build_for_kind(submission, &steps, FAR_STEPS);
+    build_for_kind(submission, &prompts, FAR_PROMPTS);
     far_utility_build(submission, FAR_MERGE_PARTS);
 }
 

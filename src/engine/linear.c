@@ -232,7 +232,7 @@ far_status far_engine_project(far_submission *submission, const far_task *task)
     /* Whoever prepares a call wants no other length of it to compile either. */
     for (int other = 0; other < FAR_TOKEN_CLASSES && submission->call.prepare; other++) {
         far_submission rehearsal = far_submission_rehearsal(submission);
-        run_ladder(&rehearsal, &own, other);
+        far_kernels_forgive(submission->context, run_ladder(&rehearsal, &own, other));
     }
     return FAR_OK;
 }

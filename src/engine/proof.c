@@ -69,9 +69,10 @@ static far_status run(proof *p, far_kernel *kernel)
     FAR_TRY(pose(p));
 
     far_submission submission = {.context = p->context, .queue = p->queue};
-    FAR_TRY(p->exercise->launch(&submission, kernel, p->exercise->variant, &p->task));
+    const far_status launched = p->exercise->launch(&submission, kernel, p->exercise->variant, &p->task);
     if (submission.latest)
         clReleaseEvent(submission.latest);
+    FAR_TRY(launched);
 
     const far_status verdict = judge(p);
     if (verdict == FAR_UNSUPPORTED)

@@ -283,5 +283,5 @@ void far_utility_build(const far_submission *submission, far_utility utility)
 {
     static const far_task nothing;
     far_submission rehearsal = far_submission_rehearsal(submission);
-    far_utility_run_flat(&rehearsal, utility, &nothing, 1);
+    far_kernels_forgive(submission->context, far_utility_run_flat(&rehearsal, utility, &nothing, 1));
 }

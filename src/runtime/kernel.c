@@ -110,6 +110,12 @@ void far_kernels_pardon(far_context *context)
     }
 }
 
+void far_kernels_forgive(far_context *context, far_status status)
+{
+    if (status != FAR_OK)
+        far_kernels_pardon(context);
+}
+
 void far_kernels_release(far_context *context)
 {
     while (context->kernels) {

@@ -35,6 +35,9 @@ void far_kernel_refuse(const far_context *context, far_kernel *kernel, bool for_
  * may pass: a driver that is short of resources refuses every kernel alike. */
 void far_kernels_pardon(far_context *context);
 
+/* Takes the status of a ladder that only built kernels for later calls. Its failure must not become theirs. */
+void far_kernels_forgive(far_context *context, far_status status);
+
 void far_kernels_release(far_context *context);
 
 #endif

@@ -58,9 +58,14 @@ static uint64_t own_stack(void)
     return fingerprint(0, frames, (size_t)backtrace(frames, MAX_FRAMES) * sizeof *frames);
 }
 
-/* Queries and kernel arguments come by the thousand and change nothing, so each fails once for each call stack. */
-static bool is_repeat(target candidate)
+static bool takes_all_targets(void) { return settings.thorough || rig.info.type == CL_DEVICE_TYPE_CPU; }
+
+/* Queries and kernel arguments come by the thousand and change nothing, so each fails once for each call stack. On a
+ * GPU, a text that cannot grow would make the trial compile a kernel that is on the disk. */
+static bool is_spared(target candidate)
 {
+    if (!takes_all_targets() && strcmp(candidate.function, "realloc") == 0)
+        return true;
     if (settings.thorough || (candidate.call != SHIM_QUERY && candidate.call != SHIM_ARGUMENT))
         return false;
     for (int i = 0; i < now->target_count; i++)
@@ -72,7 +77,7 @@ static bool is_repeat(target candidate)
 static cl_int take_note(shim_call call, const char *function)
 {
     const target candidate = {call, now->counts[call]++, function, own_stack()};
-    if (!is_repeat(candidate) && now->target_count < MAX_TARGETS)
+    if (!is_spared(candidate) && now->target_count < MAX_TARGETS)
         now->targets[now->target_count++] = candidate;
     return CL_SUCCESS;
 }
@@ -105,13 +110,18 @@ void begin_attempt(void)
     shim_consult(now->aim < 0 ? take_note : now->has_struck ? NULL : strike);
 }
 
+/* A lack of memory may also use up a ladder, and CLBlast loses some codes. */
+static bool fits_fault(far_status status)
+{
+    const char *message = far_error_message();
+    if (is_refusal(now->manner) || strstr(message, "the device refused"))
+        return status == FAR_UNSUPPORTED || status == FAR_DEVICE_ERROR;
+    return status == FAR_OUT_OF_MEMORY || (status == FAR_DEVICE_ERROR && strstr(message, "CLBlast"));
+}
+
 static void expect_fitting_failure(far_status status, bool met_fault)
 {
-    const bool is_garbled =
-        status == FAR_DEVICE_ERROR && strstr(far_error_message(), "CLBlast"); /* it loses some codes */
-    const bool fits = is_refusal(now->manner) ? status == FAR_UNSUPPORTED || status == FAR_DEVICE_ERROR
-                                              : status == FAR_OUT_OF_MEMORY || is_garbled;
-    if (!met_fault || !fits || !*far_error_message() || now->done)
+    if (!met_fault || !fits_fault(status) || !*far_error_message() || now->done)
         ck_abort_msg("a call that met %s fault gave \"%s\"%s: %s", met_fault ? "the" : "no", far_status_name(status),
                      now->done ? " and an event" : "", far_error_message());
 }
@@ -237,8 +247,7 @@ static bool take_aim(void)
     while (now->aim >= 0 && ++now->manner < MANNERS)
         if (suits_target(now->manner))
             return true;
-    const bool takes_all = settings.thorough || rig.info.type == CL_DEVICE_TYPE_CPU;
-    now->aim += takes_all || now->aim < 0 ? 1 : 1 + now->target_count / GPU_TARGETS;
+    now->aim += takes_all_targets() || now->aim < 0 ? 1 : 1 + now->target_count / GPU_TARGETS;
     now->manner = ONE_LACK;
     now->lack_had_sequel = false;
     return now->aim < now->target_count;
