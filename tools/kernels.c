@@ -45,8 +45,8 @@ outcome launch_kernel(runner *on, const kernel_call *call)
     cl_event launched = NULL;
     cl_kernel kernel = clCreateKernel(on->kernels, call->name, &error);
     TRY(from_opencl(error, call->name));
-    error = set_arguments(kernel, call);
     const double start = wall_clock_ms();
+    error = set_arguments(kernel, call);
     if (!error)
         error = clEnqueueNDRangeKernel(on->queue, kernel, 1, NULL, &items, &group, 0, NULL, &launched);
     if (call->enqueue_ms)

@@ -13,7 +13,7 @@ typedef struct kernel_call {
     const char *name;
     size_t items, group;          /* the group shrinks to the device's limit, and the items grow to fill the last one */
     const argument *arguments[2]; /* one list, and optionally another */
-    double *enqueue_ms;           /* optional: receives what the enqueue alone cost the host */
+    double *enqueue_ms;           /* optional: receives what the arguments and the enqueue cost the host */
 } kernel_call;
 
 /* Builds the kernels on first use. The launch is timed as the library's are. */

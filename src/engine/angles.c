@@ -1,5 +1,6 @@
 #include "engine/angles.h"
 
+#include <float.h>
 #include <math.h>
 
 static double or_default(double value, double usual) { return value != 0 ? value : usual; }
@@ -48,14 +49,21 @@ static double attention_factor(const far_rope *rope)
 
 /* The fraction of a turn, in units of 2^-64. It is taken between -1/2 and 1/2, where small angles keep all their bits.
  */
-static int64_t fixed_point(double turns) { return (int64_t)(fmin(remainder(turns, 1), nextafter(0.5, 0)) * 0x1p64); }
+static int64_t fixed_point(double turns)
+{
+    return (int64_t)(fmin(turns - rint(turns), 0.5 - DBL_EPSILON / 4) * 0x1p64);
+}
 
 void far_angles_tabulate(const far_rope *rope, far_stance stance, far_pair *pairs)
 {
     const double width = (double)rope->width, gain = pow(attention_factor(rope), stance.meets_unturned ? 2 : 1);
-    const double base = base_of(rope), center = (double)rope->xpos_center;
+    const double ratio = pow(base_of(rope), -2 / width), center = (double)rope->xpos_center;
+
+    /* Every call does this, so it spares a pow() a pair. The rounding that adds up shrinks with the angles. */
+    double unscaled = 1 / (2 * M_PI);
     for (int pair = 0; pair < rope->width / 2; pair++) {
-        double turns = pow(base, -2 * pair / width) / (2 * M_PI);
+        double turns = unscaled;
+        unscaled *= ratio;
         const double share = scaled_share(rope, pair, turns);
         if (share > 0)
             turns *= 1 - share + share / rope->factor;
@@ -66,7 +74,7 @@ void far_angles_tabulate(const far_rope *rope, far_stance stance, far_pair *pair
         const double at_center = stance.rate * center + stance.shift - (stance.meets_unturned ? 0 : center);
         pairs[pair] = (far_pair){.step = fixed_point(turns * stance.rate),
                                  .phase = fixed_point(turns * stance.shift),
-                                 .gain = (float)(gain * exp2(decay * at_center)),
+                                 .gain = (float)(decay != 0 ? gain * exp2(decay * at_center) : gain),
                                  .slope = (float)(decay * stance.rate)};
     }
 }
