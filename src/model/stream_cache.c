@@ -8,7 +8,8 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { DEFAULT_PIECE = 512 };
+/* Fewer rows than this leave a large GPU waiting for launches. */
+enum { LEAST_DEFAULT_PIECE = 512, PIECE_ROWS = 16 << 10 };
 
 static far_stream_options with_defaults(far_stream_options options)
 {
@@ -17,7 +18,8 @@ static far_stream_options with_defaults(far_stream_options options)
     if (!options.v_dim)
         options.v_dim = options.dim;
     if (!options.piece)
-        options.piece = DEFAULT_PIECE;
+        options.piece =
+            far_max(PIECE_ROWS / far_max(options.batch, 1) / far_max(options.heads, 1), LEAST_DEFAULT_PIECE);
     return options;
 }
 
