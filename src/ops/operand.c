@@ -248,6 +248,8 @@ far_status far_vllm_view(const char *name, const far_tensor *pages, bool values,
                     "each page must start on a 16-byte boundary",
                     name, pages->offset, pages->strides[FAR_BATCH], pages->strides[FAR_HEADS]);
     }
+    if (page_size == 1) /* which leaves plain rows */
+        return FAR_OK;
     view->format.layout = values ? FAR_STRIDED : FAR_PIECES;
     view->token_stride = values ? size : FAR_PIECE_BYTES;
     view->dim_stride = page_size * view->token_stride;
