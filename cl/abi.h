@@ -242,14 +242,15 @@ typedef struct far_band {
 } far_band;
 
 enum {
-    FAR_MAX_TILE_KEYS = 256, /* of any path. Arrays that are read in whole tiles are padded by this much. */
-    FAR_STEP_ROWS = 16,      /* for each KV head, that the kernels for steps hold */
-    FAR_ROW_THREADS = 32,    /* that share a row in the kernels that belong to no path */
-    FAR_SPARSE_TILE = 64,    /* the rows and keys by which vertical-slash is defined */
-    FAR_LAST_QUERIES = 64,   /* from which lines are estimated */
-    FAR_FORCED_COLUMNS = 30, /* which the estimate always takes */
-    FAR_MIN_STRIP_ROWS = 16, /* of a block whose diagonals are summed: see cl/weights.cl */
-    FAR_BLOCKS_TOGETHER = 8, /* query blocks that one work-group scores, sharing its reads of the pooled keys */
+    FAR_MAX_TILE_KEYS = 256,     /* of any path. Arrays that are read in whole tiles are padded by this much. */
+    FAR_STEP_ROWS = 16,          /* for each KV head, that the kernels for steps hold */
+    FAR_ROW_THREADS = 32,        /* that share a row in the kernels that belong to no path */
+    FAR_SPARSE_TILE = 64,        /* the rows and keys by which vertical-slash is defined */
+    FAR_LAST_QUERIES = 64,       /* from which lines are estimated */
+    FAR_FORCED_COLUMNS = 30,     /* which the estimate always takes */
+    FAR_MIN_STRIP_ROWS = 16,     /* of a block whose diagonals are summed: see cl/weights.cl */
+    FAR_BLOCKS_TOGETHER = 8,     /* query blocks that one work-group scores, sharing its reads of the pooled keys */
+    FAR_KEY_BLOCKS_TOGETHER = 4, /* that one work-item scores, sharing its reads of the pooled queries */
 };
 
 /* Where a head's lines or blocks come from. */

@@ -27,7 +27,7 @@ KERNEL choose_lines(JOB_ARGUMENTS)
             offsets ? list_at(given_offsets(&j), p.batch, p.head, 0) : list_at(given_lists(&j), p.batch, p.head, 0);
         /* A last block that is not whole still counts as ending after 64 rows, so larger offsets reach it. */
         const int end = offsets ? ROUND_UP(own.queries, FAR_SPARSE_TILE) + own.high : own.keys;
-        list_given(&memory, given, FAR_I32, end, chosen);
+        list_given(&memory, given, FAR_I32, end, end, chosen);
     } else {
         const far_array sums = offsets ? j.sparse.diagonal_sums : j.sparse.column_sums;
         list_largest(&memory, array_at(&j, sums, p.batch, p.head), own.keys, offsets ? head.offsets : head.columns,

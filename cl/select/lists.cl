@@ -1,11 +1,15 @@
-/* How a work-group makes an ascending list: of the indices with the largest scores, or of those that a caller gave. */
+/* How a team of LIST_THREADS work-items makes an ascending list: of the indices with the largest scores, or of those
+ * that a caller gave. A work-group's teams share their barriers, so all must make the same kind at once. */
 
-#define DIGITS 256        /* of the radix selection */
-#define WINDOW_WORDS 2048 /* of the bitmap that sorts given indices: 8 KB */
+#define LISTS (THREADS / LIST_THREADS)
+#define DIGITS 256                  /* of the radix selection */
+#define WINDOW_WORDS (2048 / LISTS) /* of the bitmap that sorts given indices: 8 KB in all */
+
+INLINE int lister(void) { return get_local_id(0) % LIST_THREADS; }
 
 typedef struct {
     uint counts[WINDOW_WORDS]; /* a histogram of digits, or the bitmap */
-    uint shares[THREADS], group_shares[DIVIDE_UP(THREADS, 16)];
+    uint shares[LIST_THREADS], group_shares[DIVIDE_UP(LIST_THREADS, 16)];
     uint digit, wanted;
 } list_memory;
 
@@ -22,7 +26,7 @@ INLINE list list_at(const tensor *t, int batch, int head, int row)
 
 INLINE global int *entry(list l, int index) { return (global int *)(l.first + index * l.stride); }
 
-#define FOR_SHARED(i, first, end) for (int i = (first) + get_local_id(0); i < (end); i += THREADS)
+#define FOR_SHARED(i, first, end) for (int i = (first) + lister(); i < (end); i += LIST_THREADS)
 
 INLINE void pad_list(list l, int count)
 {
@@ -33,24 +37,24 @@ INLINE void pad_list(list l, int count)
 /* This work-item's stretch of [0, count), where the order of the work-items matters. */
 INLINE int2 own_stretch(int count)
 {
-    const int each = DIVIDE_UP(count, THREADS), first = min((int)get_local_id(0) * each, count);
+    const int each = DIVIDE_UP(count, LIST_THREADS), first = min(lister() * each, count);
     return (int2)(first, min(first + each, count));
 }
 
 /* The sum of `share` over the earlier work-items, and over all. */
 INLINE int2 sum_before(local list_memory *memory, uint share)
 {
-    const int id = get_local_id(0);
+    const int id = lister();
     barrier(CLK_LOCAL_MEM_FENCE);
     memory->shares[id] = share;
     barrier(CLK_LOCAL_MEM_FENCE);
     uint before = 0, total = 0;
     for (int i = id / 16 * 16; i < id; i++)
         before += memory->shares[i];
-    if (id % 16 == 15 || id == THREADS - 1)
+    if (id % 16 == 15 || id == LIST_THREADS - 1)
         memory->group_shares[id / 16] = before + share;
     barrier(CLK_LOCAL_MEM_FENCE);
-    FOR_UNROLLED (group, DIVIDE_UP(THREADS, 16)) {
+    FOR_UNROLLED (group, DIVIDE_UP(LIST_THREADS, 16)) {
         before += group < id / 16 ? memory->group_shares[group] : 0;
         total += memory->group_shares[group];
     }
@@ -106,11 +110,10 @@ INLINE uint2 find_cut(local list_memory *memory, global const float *scores, int
 /* Lists the indices of the `wanted` largest of `count` scores. Ties go to the lower index. */
 INLINE void list_largest(local list_memory *memory, global const float *scores, int count, int wanted, list out)
 {
-    wanted = min(wanted, count);
-    pad_list(out, wanted);
+    pad_list(out, min(wanted, count));
     if (wanted == 0)
         return;
-    const uint2 cut = find_cut(memory, scores, count, wanted);
+    const uint2 cut = find_cut(memory, scores, count, min(wanted, count));
 
     const int2 own = own_stretch(count);
     uint better = 0, tied = 0;
@@ -129,12 +132,13 @@ INLINE void list_largest(local list_memory *memory, global const float *scores, 
     }
 }
 
-/* Lists, once each, the indices in [0, end) that `given` names: as a list of i32, or as a mask of bool. */
-INLINE void list_given(local list_memory *memory, list given, int type, int end, list out)
+/* Lists, once each, the indices in [0, end) that `given` names: as a list of i32, or as a mask of bool. No
+ * team's `end` passes `common_end`. */
+INLINE void list_given(local list_memory *memory, list given, int type, int end, int common_end, list out)
 {
     int listed = 0;
-    for (int window = 0; window < end; window += 32 * WINDOW_WORDS) {
-        const int length = min(end - window, 32 * WINDOW_WORDS), words = DIVIDE_UP(length, 32);
+    for (int window = 0; window < common_end; window += 32 * WINDOW_WORDS) {
+        const int length = clamp(end - window, 0, 32 * WINDOW_WORDS), words = DIVIDE_UP(length, 32);
         clear_counts(memory, words);
         FOR_SHARED (i, 0, given.length) {
             const int index = type == FAR_I32 ? *entry(given, i) : given.first[i * given.stride] ? i : -1;

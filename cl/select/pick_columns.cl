@@ -1,5 +1,5 @@
 /* Copies the columns' rows of K and V side by side, so that every path loads them as it loads any range. The list's
- * padding becomes zeros. ROW_THREADS work-items a column. */
+ * padding becomes zeros, to the end of its tile. ROW_THREADS work-items a column. */
 
 INLINE void pick_row(const job *j, const tensor *from, const tensor *to, const piece *p, int first, int key)
 {
@@ -17,6 +17,8 @@ KERNEL pick_columns(JOB_ARGUMENTS)
     if (!p.live || !own.sizes.queries)
         return;
     global const int *columns = array_at(&j, j.sparse.columns, p.batch, p.head);
+    if (columns[p.index / FAR_SPARSE_TILE * FAR_SPARSE_TILE] < 0)
+        return;
     pick_row(&j, &j.k, &j.other_k, &p, own.k_first, columns[p.index]);
     pick_row(&j, &j.v, &j.other_q_or_v, &p, own.k_first, columns[p.index]);
 }

@@ -16,6 +16,7 @@ static const struct {
 } utilities[] = {
     [FAR_MERGE] = {"merge", 0, {"epilogue.cl", "merge.cl"}},
     [FAR_MERGE_PARTS] = {"merge_parts", FAR_ROW_THREADS, {"epilogue.cl", "parts.cl", "merge_parts.cl"}},
+    [FAR_SUM_PARTS] = {"sum_parts", 1, {"epilogue.cl", "sum_parts.cl"}},
     [FAR_PLAN] = {"plan", WHOLE_GROUP, {"cut.h", "epilogue.cl", "plan.cl"}},
     [FAR_GATHER_KEYS] = {"gather_keys", FAR_ROW_THREADS, {"storage/gather.cl"}},
     [FAR_SUMMARISE_MASKS] = {"summarise_masks", WHOLE_GROUP, {"masks/rows.cl", "masks/summarise.cl"}},
@@ -69,6 +70,7 @@ static far_status build(far_context *context, const rung *r, far_kernel **kernel
     far_text source = {0};
     far_text_print(&source, "#define THREADS %d\n#define ROW_THREADS %d\n#define BLOCKS 1\n#define CHUNK %d\n",
                    r->threads, (int)far_min(r->threads, FAR_ROW_THREADS), chunk_of(r));
+    far_text_print(&source, "#define LIST_THREADS %s\n", r->utility == FAR_CHOOSE_BLOCKS ? "ROW_THREADS" : "THREADS");
     if (r->utility == FAR_ROTATE) {
         far_text_print(&source,
                        "#define DIM %d\n#define WIDTH %d\n#define INTERLEAVED %d\n#define HAS_TABLES %d\n"
@@ -123,6 +125,7 @@ static double piece_elements(far_utility utility, const far_params *params)
     case FAR_CLEAR_MATRIX:
         return result;
     case FAR_MERGE_PARTS:
+    case FAR_SUM_PARTS:
         return result * (double)far_max(params->grid.cut.parts, 2);
     case FAR_NORMALISE:
         return params->of.normalising.width;

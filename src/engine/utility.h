@@ -8,6 +8,7 @@
 typedef enum far_utility {
     FAR_MERGE,
     FAR_MERGE_PARTS,
+    FAR_SUM_PARTS,
     FAR_PLAN,
     FAR_GATHER_KEYS,
     FAR_SUMMARISE_MASKS,
