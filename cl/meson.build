@@ -90,6 +90,7 @@ kernel_files = [
   'softmax.cl',
   'storage/gather.cl',
   'storage/rows.cl',
+  'sum_parts.cl',
   'tensor.cl',
   'weights.cl',
 ]

@@ -109,7 +109,9 @@ INLINE void weights_store(tile *t, weights *w, const job *j, const block *b)
         FOR_UNROLLED (lane, LANES) {
             const lanes_int rows = own_row(r);
             const place p = place_of(j, b, ((const int *)&rows)[lane]);
+            global float *to =
+                b->part == WHOLE ? scalar_at(&j->out, b->batch, p.head, p.token) : part_of(j, p, b->part);
             if (p.live && leads_row())
-                *scalar_at(&j->out, b->batch, p.head, p.token) = ((const float *)&w->sums[r])[lane];
+                *to = ((const float *)&w->sums[r])[lane];
         }
 }

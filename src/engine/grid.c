@@ -55,6 +55,8 @@ static int choose_pack(const far_task *task, const far_tiles *tiles)
 /* Batch-invariant prompts stay whole, as cutting each as if it were alone would take far too much scratch. */
 static bool may_split(const far_task *task, const far_variant *variant)
 {
+    if (variant->loop == FAR_LOOP_KEY_SCORES)
+        return !far_task_is_ragged(task) && !task->is_invariant;
     return variant->loop == FAR_LOOP_ATTEND && far_walk_splits(task->walk) &&
            (task->kind == FAR_STEPS || !task->is_invariant);
 }
@@ -82,14 +84,18 @@ static far_cutter pack_blocks(far_task *task, const far_variant *variant, const 
                         .is_invariant = task->is_invariant};
 }
 
-static far_plan_bounds cut_uniform(far_task *task, far_cutter cutter)
+static bool fill_most_of(int64_t groups, int64_t items) { return groups % items <= groups / 8; }
+
+static far_plan_bounds cut_uniform(far_task *task, const far_tiles *tiles, far_cutter cutter)
 {
     far_grid *grid = &task->params.grid;
     const far_sizes sizes = {grid->queries, grid->keys, task->params.band.low, task->params.band.high};
 
     /* Equal items that fill most of one wave gain nothing from more. */
     const int64_t whole_items = (int64_t)grid->batches * cutter.packs * far_ranks(cutter, sizes);
-    if (cutter.groups % whole_items <= cutter.groups / 8)
+    if (tiles->streams_alone && fill_most_of(cutter.groups / tiles->per_unit, whole_items))
+        cutter.groups /= tiles->per_unit;
+    if (fill_most_of(cutter.groups, whole_items))
         cutter.waves = 1;
     const far_cut cut = grid->cut = far_cut_of(cutter, sizes, grid->batches * far_work(cutter, sizes), grid->batches);
     const int64_t split_tokens = cut.parts > 1 ? (int64_t)grid->batches * grid->queries : 0;
@@ -178,7 +184,8 @@ far_status far_grid_run(far_submission *submission, far_kernel *kernel, const fa
     far_context *context = submission->context;
     far_task own = *task;
     const far_cutter cutter = pack_blocks(&own, variant, &context->device);
-    const far_plan_bounds bounds = far_task_is_ragged(task) ? far_plan_bound(&own, cutter) : cut_uniform(&own, cutter);
+    const far_plan_bounds bounds =
+        far_task_is_ragged(task) ? far_plan_bound(&own, cutter) : cut_uniform(&own, &variant->tiles, cutter);
     const far_stints stints = far_stints_of(context, load_of(&own, variant, &context->device, cutter, bounds));
     own.params.evicts_keys_first = variant->for_steps && evicts_keys_first(&own.params.grid, cutter, &context->device);
     FAR_TRY(take_scratch(submission, &own, variant, cutter, bounds, &stints));
@@ -187,8 +194,9 @@ far_status far_grid_run(far_submission *submission, far_kernel *kernel, const fa
 
     /* Other lengths may be split, and a new length must not stop to compile. */
     const bool needs_merge = cutter.groups && !merges_parts(variant);
+    const far_utility merge = variant->loop == FAR_LOOP_ATTEND ? FAR_MERGE_PARTS : FAR_SUM_PARTS;
     if (needs_merge && !bounds.split_tokens)
-        far_utility_build(submission, FAR_MERGE_PARTS);
+        far_utility_build(submission, merge);
 
     if (far_task_is_ragged(task))
         FAR_TRY(far_plan_launch(submission, &own));
@@ -201,7 +209,7 @@ far_status far_grid_run(far_submission *submission, far_kernel *kernel, const fa
 
     /* A ragged batch's whole sequences are in the state by now, and another rung would add them again. */
     const far_status merged =
-        far_utility_run_flat(submission, FAR_MERGE_PARTS, &own, bounds.split_tokens * own.params.grid.heads);
+        far_utility_run_flat(submission, merge, &own, bounds.split_tokens * own.params.grid.heads);
     const bool is_past_return = far_task_is_ragged(task) && task->params.reads_state && !submission->call.prepare;
     return merged == FAR_UNSUPPORTED && is_past_return ? FAR_DEVICE_ERROR : merged;
 }

@@ -13,6 +13,26 @@ static far_status clear_scores(far_submission *submission, const far_task *task)
     return far_engine_merge(submission, &clear);
 }
 
+/* Every later query sees a sink. Beside a narrow window's items, those of the sinks would be the whole launch's tail.
+ * So they are done again in a launch of their own, which has so few rows that it splits their queries. */
+static far_status score_sinks_apart(far_submission *submission, far_task *task)
+{
+    far_tiles used;
+    far_params *params = &task->params;
+    const int sinks = (int)far_min(params->band.sink_rows, params->grid.queries);
+    params->band.sink_rows = 0;
+    FAR_TRY(far_ladder_run(submission, FAR_LOOP_KEY_SCORES, task, far_grid_run, &used));
+    params->grid.queries = sinks;
+    params->band.high = params->grid.keys;
+    return far_ladder_run(submission, FAR_LOOP_KEY_SCORES, task, far_grid_run, &used);
+}
+
+static bool has_long_sinks(const far_task *task)
+{
+    const far_band *band = &task->params.band;
+    return band->sink_rows && !far_task_is_ragged(task) && task->params.grid.keys / 4 > (int64_t)band->high - band->low;
+}
+
 far_status far_engine_weights(far_submission *submission, const far_task *task, int *strip_rows)
 {
     const far_params *from = &task->params;
@@ -32,6 +52,8 @@ far_status far_engine_weights(far_submission *submission, const far_task *task, 
     planning->extents[FAR_Q_EXTENT] = task->batch.planning.extents[FAR_K_EXTENT];
     planning->extents[FAR_K_EXTENT] = task->batch.planning.extents[FAR_Q_EXTENT];
 
+    if (has_long_sinks(&swapped))
+        return score_sinks_apart(submission, &swapped);
     far_tiles used = {0};
     FAR_TRY(far_ladder_run(submission, strip_rows ? FAR_LOOP_LINE_SUMS : FAR_LOOP_KEY_SCORES, &swapped, far_grid_run,
                            &used));

@@ -6,9 +6,10 @@ enum {
     WARP = 32,
     WARP_ROWS = 16,
     LINE_BYTES = 128,
-    MAX_WARP_DIM = 256,        /* of which one warp's registers hold Q and o */
-    PORTABLE_BYTES = 48 << 10, /* of local memory, which every driver grants */
-    DRIVER_BYTES = 1 << 10,    /* that each work-group loses */
+    MAX_WARP_DIM = 256,         /* of which one warp's registers hold Q and o */
+    PORTABLE_BYTES = 48 << 10,  /* of local memory, which every driver grants */
+    STREAMING_BYTES = 64 << 10, /* of stages, which cover the latency of an H100's memory */
+    DRIVER_BYTES = 1 << 10,     /* that each work-group loses */
 };
 
 static const char *objection(const far_task *task, const far_device *device)
@@ -162,6 +163,8 @@ static far_tiles fill(const far_variant *variant, shape s, int room)
     const int stage = stage_bytes(tiles), spare = room - fixed_bytes(variant, tiles);
     tiles.stages = stage && variant->sm >= 80 ? (int)far_clamp(spare / stage, 1, s.stages) : 1;
     tiles.per_unit = (int)far_clamp(local_bytes(variant->sm) / bytes_of(variant, tiles), 1, s.per_unit);
+    tiles.streams_alone = variant->for_steps && variant->walk == FAR_WALK_BAND && !variant->sure_options && deep == 1 &&
+                          !tiles.spare_pitch && tiles.stages * stage >= STREAMING_BYTES;
     return tiles;
 }
 

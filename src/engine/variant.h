@@ -13,9 +13,10 @@ typedef enum far_loop { FAR_LOOP_ATTEND, FAR_LOOP_KEY_SCORES, FAR_LOOP_LINE_SUMS
 typedef struct far_tiles {
     int threads;
     int blocks, block_rows, keys;
-    int per_unit;                                  /* work-groups that fill a compute unit */
-    int stages, q_in_registers;                    /* the tensor-core paths only */
-    int copies_out;                                /* hopper only */
+    int per_unit;               /* work-groups that fill a compute unit */
+    int streams_alone;          /* whether one of them can keep up with the memory, and so leave fewer parts to merge */
+    int stages, q_in_registers; /* the tensor-core paths only */
+    int copies_out;             /* hopper only */
     int tall, deep, stage_pitches[2], spare_pitch; /* mma only */
     int strip_sums, bf16_dots;                     /* cpu only */
 } far_tiles;

@@ -91,8 +91,16 @@ INLINE void end_stage(void) { PTX("cp.async.commit_group;" : : : "memory"); }
 
 INLINE void wait_for_oldest_stage(void) { WAIT_FOR_STAGES(STAGES - 1); }
 
-/* Orders this thread's accesses to global memory, as the whole device sees them. */
-INLINE void fence_device(void) { PTX("fence.acq_rel.gpu;" : : : "memory"); }
+/* The last of `count` arrivals sees what all wrote before theirs, and leaves the counter at 0. */
+INLINE bool arrives_last(global int *counter, uint count)
+{
+    uint earlier;
+    PTX("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;"
+        : "=r"(earlier)
+        : "l"((ulong)counter), "r"(count - 1)
+        : "memory");
+    return earlier == count - 1;
+}
 
 /* Byte i of the result is the one of a's four and then b's that hex digit i of `choice` names. */
 INLINE uint pick_bytes(uint a, uint b, uint choice)

@@ -47,12 +47,7 @@ INLINE void merge_if_last(tile *t, const job *j, const block *b)
         global int *counters =
             PLANNED ? in_plan(j, plan_of(j)->arrivals) : (global void *)(j->workspace + FAR_ARRIVALS);
         global int *arrivals = counters + b->batch * pack_count(j) + b->key_head;
-        fence_device();
-        const bool is_last = t->path.memory->is_last_part =
-            atomic_inc(arrivals) == sequence_of(j, b->batch).cut.parts - 1;
-        fence_device();
-        if (is_last)
-            *arrivals = 0;
+        t->path.memory->is_last_part = arrives_last(arrivals, sequence_of(j, b->batch).cut.parts);
     }
     sync_block();
     if (t->path.memory->is_last_part)
