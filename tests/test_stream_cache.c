@@ -415,7 +415,7 @@ START_TEST(a_refused_step_leaves_the_cache_whole)
                     "k has dim 32");
     expect_bad_step(&self, (far_stream_step){s.q, s.k, s.v}, NULL, "out is missing");
     expect_bad_step(&self, (far_stream_step){.k = s.k, .v = s.v, .out = s.out}, NULL, "q is missing");
-    expect_bad_step(&self, (far_stream_step){s.q, s.k, overrunning, s.out}, NULL, "storing v");
+    expect_bad_step(&self, (far_stream_step){s.q, s.k, overrunning, s.out}, NULL, "v reaches past");
     expect_bad_step(&self, (far_stream_step){s.q, s.k, s.v, s.out, half_lse}, NULL, "lse");
     expect_bad_step(&self, (far_stream_step){s.q, s.k, s.v, s.q}, NULL, "overlaps");
     expect_bad_step(&self, (far_stream_step){s.q, s.k, s.v, earlier.v}, NULL, "overlaps");
