@@ -250,7 +250,7 @@ START_TEST(a_tuning_is_set_saved_and_loaded)
         while (FAILS(far_tuning_load(trial.context, path)))
             ck_assert_uint_eq(tuned_classes(NULL), 0);
         ck_assert_uint_eq(tuned_classes(&loaded), 1);
-        ck_assert_mem_eq(&loaded, &entry, sizeof entry);
+        ck_assert(memcmp(&loaded, &entry, sizeof entry) == 0);
     }
 }
 END_TEST

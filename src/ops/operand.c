@@ -221,9 +221,8 @@ far_view far_operand_view(const far_operand *operand)
                                          : (int64_t)far_type_bytes(tensor->type, view.format.width);
         const int64_t starts = operand->misalignment | view.batch_stride | view.head_stride | token_stride;
         const int64_t quad = 4 * (int64_t)far_type_size(tensor->type);
-        view.format.layout = starts % row_alignment(tensor) == 0 ? FAR_ALIGNED
-                             : quad && starts % quad == 0        ? FAR_QUADS
-                                                                 : FAR_CONTIGUOUS;
+        const int unaligned = quad && starts % quad == 0 ? FAR_QUADS : FAR_CONTIGUOUS;
+        view.format.layout = (short)(starts % row_alignment(tensor) == 0 ? FAR_ALIGNED : unaligned);
     }
     return view;
 }

@@ -13,11 +13,11 @@ typedef enum far_access { FAR_READ = 1, FAR_WRITE = 2, FAR_HOST_WRITE = 4 } far_
 typedef struct far_operand {
     const char *name;
     int access;
+    unsigned misalignment; /* of the first element, from a multiple of 16 bytes */
     far_tensor tensor;     /* with explicit strides, which are 0 along axes of one element */
     cl_mem root;           /* the buffer, or the parent of a sub-buffer */
     uint64_t start;        /* in the root */
     uint64_t bytes;        /* from the first element to the end of the last; 0 if there are none */
-    unsigned misalignment; /* of the first element, from a multiple of 16 bytes */
 } far_operand;
 
 /* Checks the type, shape, strides and buffer. `access` is a set of far_access. */
