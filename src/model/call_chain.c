@@ -1,8 +1,10 @@
 #include "model/call_chain.h"
 
 #include "runtime/error.h"
+#include "runtime/numbers.h"
 
 #include <farattn/kv.h>
+#include <limits.h>
 
 const far_call *far_chain_next(far_chain *chain)
 {
@@ -26,7 +28,7 @@ far_status far_chain_link(far_chain *chain, far_status status)
     if (latest->path != FAR_PATH_AUTO)
         *total =
             (far_report){latest->path, latest->tile_rows, latest->tile_keys, total->launches, total->scratch_bytes};
-    total->launches += latest->launches;
+    total->launches = (int)far_min((int64_t)total->launches + latest->launches, INT_MAX);
     if (latest->scratch_bytes > total->scratch_bytes)
         total->scratch_bytes = latest->scratch_bytes;
     chain->links++;
