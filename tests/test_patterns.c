@@ -98,6 +98,7 @@ static const struct {
     {IN_LAYER_1("\"1.0\": [\"stream_llm\", 1, 2, 3]"), "layer 1, head 1.0: a head must be"},
     {IN_LAYER_1("\"0x1\": [\"stream_llm\", 1, 2, 3]"), "layer 1, head 0x1: a head must be"},
     {IN_LAYER_1("\"\": [\"stream_llm\", 1, 2, 3]"), "layer 1, head : a head must be"},
+    {IN_LAYER_1("\"\\u001b[2J\": [\"stream_llm\", 1, 2, 3]"), "layer 1, head \\x1b[2J: a head must be"},
     {IN_LAYER_1("\"65536\": [\"stream_llm\", 1, 2, 3]"), "layer 1, head 65536: a head must be"},
 };
 

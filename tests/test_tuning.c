@@ -257,6 +257,8 @@ static const struct damage {
     {"\"platform\": \"", "\"platform\": \"Another ", "on this device"},
     {"\"entries\"", "\"entires\"", "entries"},
     {"\"generic\"", "\"fast\"", "entry 0: path is \"fast\""},
+    {"\"generic\"", "\"generic\\u00a0\\n\"", "path is \"generic\\xc2\\xa0\\x0a\""},
+    {"\"keys\": 32", "\"keys\": 32.5", "keys must be a whole number"},
     {"\"prompt\"", "\"prefill\"", "role is \"prefill\""},
     {"\"f16\"", "\"half\"", "type is \"half\""},
     {"\"dim\": 64", "\"dim\": 4294967360", "dim must be a whole number"},
@@ -275,6 +277,15 @@ START_TEST(a_damaged_file_is_named_and_changes_nothing)
     const char *path = write_sample(damages[_i].old, damages[_i].new);
     expect_invalid(far_tuning_load(context, path), damages[_i].cause);
     expect_contains(far_error_message(), path);
+    expect_tuning(context, &sample_entry, 1);
+}
+END_TEST
+
+START_TEST(a_whole_number_may_have_a_point)
+{
+    far_context *context = fresh_context((far_context_options){0}, NULL);
+    expect_ok(far_tuning_load(context, write_sample("\"version\": 1", "\"version\": 1.0")));
+    expect_ok(far_tuning_load(context, write_sample("\"keys\": 32", "\"keys\": 32.0")));
     expect_tuning(context, &sample_entry, 1);
 }
 END_TEST
@@ -349,6 +360,7 @@ PART_SUITE(tuning)
     add_test(suite, a_step_has_at_most_16_rows);
     add_test(suite, a_file_keeps_every_path);
     add_rows(suite, a_damaged_file_is_named_and_changes_nothing, COUNT(damages));
+    add_test(suite, a_whole_number_may_have_a_point);
     add_test(suite, the_tool_takes_a_file);
     add_test(suite, tune_searches_and_keeps_other_entries);
     add_rows(suite, tune_refuses_before_it_searches, COUNT(bad_commands));

@@ -1,5 +1,6 @@
 #include "model/head_entry.h"
 
+#include "model/whole_file.h"
 #include "runtime/error.h"
 
 #include <inttypes.h>
@@ -27,8 +28,8 @@ static far_status read_type(const char *name, far_pattern_kind *kind)
             *kind = types[i].kind;
             return FAR_OK;
         }
-    return FAR_FAIL(FAR_INVALID, "the type is \"%s\", but must be %s, %s or %s", name, types[0].name, types[1].name,
-                    types[2].name);
+    return FAR_FAIL(FAR_INVALID, "the type is \"%s\", but must be %s, %s or %s", far_excerpt_of(name).text,
+                    types[0].name, types[1].name, types[2].name);
 }
 
 static const char *type_name(far_pattern_kind kind)

@@ -27,7 +27,8 @@ static int64_t head_of(const char *key) { return strtoll(key, NULL, 10); }
 static far_status in_head(int64_t layer, const char *key, far_status status)
 {
     return status == FAR_OK ? FAR_OK
-                            : FAR_FAIL(status, "layer %" PRId64 ", head %s: %s", layer, key, far_error_message());
+                            : FAR_FAIL(status, "layer %" PRId64 ", head %s: %s", layer, far_excerpt_of(key).text,
+                                       far_error_message());
 }
 
 /* One spelling only, so that "01" cannot repeat "1". */

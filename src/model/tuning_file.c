@@ -26,17 +26,17 @@ static far_status read_name(const char *key, const char *text, namer *name_of, i
         const size_t used = strlen(allowed);
         snprintf(allowed + used, sizeof allowed - used, "%s%s", used ? ", " : "", name_of(*value));
     }
-    return FAR_FAIL(FAR_INVALID, "%s is \"%.32s\", but must be one of %s", key, text, allowed);
+    return FAR_FAIL(FAR_INVALID, "%s is \"%s\", but must be one of %s", key, far_excerpt_of(text).text, allowed);
 }
 
 static far_status read_number(const json_t *object, const char *key, int *value)
 {
     const json_t *number = json_object_get(object, key);
-    const json_int_t wide = json_integer_value(number);
+    const double real = json_number_value(number); /* some programs write 64 as 64.0 */
     FAR_REQUIRE(number, "%s is missing", key);
-    FAR_REQUIRE(json_is_integer(number) && wide >= 0 && wide <= INT_MAX, "%s must be a whole number from 0 to %d", key,
-                INT_MAX);
-    *value = (int)wide;
+    FAR_REQUIRE(json_is_number(number) && real >= 0 && real <= INT_MAX && real == (int)real,
+                "%s must be a whole number from 0 to %d", key, INT_MAX);
+    *value = (int)real;
     return FAR_OK;
 }
 
@@ -58,7 +58,8 @@ static far_status read_entry(json_t *object, far_tuning_entry *entry)
     json_error_t error;
     FAR_REQUIRE(json_unpack_ex(object, &error, JSON_STRICT, "{ss ss ss so so so}", "path", &path_text, "role",
                                &role_text, "type", &type_text, "dim", &number, "v_dim", &number, "tile", &tile) == 0,
-                "it must have the strings path, role and type, and dim, v_dim and tile: %s", error.text);
+                "it must have the strings path, role and type, and dim, v_dim and tile: %s",
+                far_excerpt_of(error.text).text);
     int path = 0, role = 0, type = 0;
     FAR_TRY(read_name("path", path_text, path_name, FAR_PATH_GENERIC, FAR_PATH_COUNT - 1, &path));
     FAR_TRY(read_name("role", role_text, role_name, 0, FAR_ROLE_COUNT - 1, &role));
@@ -88,17 +89,18 @@ static far_status check_heading(far_context *context, json_t *root, json_t **lis
     FAR_REQUIRE(version == VERSION, "its version is %d, and this library reads version %d; run `farattn tune` again",
                 version, VERSION);
 
+    json_t *number = NULL;
     json_error_t error;
-    FAR_REQUIRE(json_unpack_ex(root, &error, JSON_STRICT, "{ss si ss ss so}", "format", &format, "version", &version,
+    FAR_REQUIRE(json_unpack_ex(root, &error, JSON_STRICT, "{ss so ss ss so}", "format", &format, "version", &number,
                                "device", &device, "platform", &platform, "entries", list) == 0,
-                "it must have the strings device and platform, and entries: %s", error.text);
+                "it must have the strings device and platform, and entries: %s", far_excerpt_of(error.text).text);
     FAR_REQUIRE(json_is_array(*list), "entries must be an array");
 
     far_device_info own;
     FAR_TRY(far_device_describe(far_context_device(context), &own));
     FAR_REQUIRE(strcmp(device, own.name) == 0 && strcmp(platform, own.platform) == 0,
-                "it was tuned for \"%.80s\" (%.40s), not for \"%s\" (%s); run `farattn tune` on this device", device,
-                platform, own.name, own.platform);
+                "it was tuned for \"%s\" (%.40s), not for \"%s\" (%s); run `farattn tune` on this device",
+                far_excerpt_of(device).text, far_excerpt_of(platform).text, own.name, own.platform);
     return FAR_OK;
 }
 

@@ -23,6 +23,15 @@ far_status far_in_file(const char *name, far_status status)
     return status == FAR_OK ? FAR_OK : FAR_FAIL(status, "%s: %s", name, far_error_message());
 }
 
+far_excerpt far_excerpt_of(const char *text)
+{
+    far_excerpt shown = {""};
+    for (size_t used = 0; *text && used + sizeof "\\xff" <= sizeof shown.text; text++)
+        used += (size_t)snprintf(shown.text + used, sizeof shown.text - used,
+                                 *text >= ' ' && *text <= '~' ? "%c" : "\\x%02x", (unsigned char)*text);
+    return shown;
+}
+
 static far_status read_file(const char *path, size_t limit, char *bytes, size_t *size)
 {
     FILE *stream = fopen(path, "rb");
@@ -49,7 +58,8 @@ static far_status parse(const char *text, size_t size, far_repeat_explainer *exp
         return FAR_OK;
     if (!error.text[0] || errno == ENOMEM) /* Jansson blames some of those on the text */
         return FAR_NO_HOST_MEMORY();
-    far_set_message("line %d, column %d: not valid UTF-8 JSON: %s", error.line, error.column, error.text);
+    far_set_message("line %d, column %d: not valid UTF-8 JSON: %s", error.line, error.column,
+                    far_excerpt_of(error.text).text);
     if (explain && json_error_code(&error) == json_error_duplicate_key)
         explain(text, error.position);
     return FAR_INVALID;

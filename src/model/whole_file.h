@@ -9,6 +9,14 @@
 /* Puts the file's name in front of a failure's message. */
 far_status far_in_file(const char *name, far_status status);
 
+/* The start of some text from a file, for a message. Bytes that are not plain ASCII are spelt out, so that none reaches
+ * a terminal as a command, and a name that only looks right shows why it is not. */
+typedef struct far_excerpt {
+    char text[128];
+} far_excerpt;
+
+far_excerpt far_excerpt_of(const char *text);
+
 /* May replace the message about a repeated key, which ends the first `length` bytes of the text. */
 typedef void far_repeat_explainer(const char *text, int length);
 
