@@ -169,6 +169,7 @@ foreach suite : suites + driver_suites
   endforeach
 endforeach
 
+subdir('fuzz')
 subdir('nvidia')
 
 if add_languages('cpp', native: false, required: false)
