@@ -112,7 +112,7 @@ static void share_a_context(queue_order order, far_path path)
     cl_command_queue queue = own_queue(order);
     if (!queue)
         return;
-    far_context *context = context_on(queue, path, NULL);
+    far_context *context = context_on(queue, (int)path, NULL);
     const test_problem problems[] = {problem_create(prefill), problem_create(split_decode),
                                      problem_create((test_case){"another step", 2, 9000, .heads = 1}),
                                      problem_create(mixed_heads), problem_create((test_case){"staged", 70, 90})};

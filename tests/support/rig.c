@@ -99,9 +99,10 @@ far_context *fresh_context(far_context_options options, journal *notes)
     return context;
 }
 
-far_context *context_on(cl_command_queue queue, far_path path, journal *notes)
+far_context *context_on(cl_command_queue queue, int path, journal *notes)
 {
-    return fresh_context((far_context_options){.queue = queue, .path = path, .cache_folder = rig.kernel_cache}, notes);
+    return fresh_context(
+        (far_context_options){.queue = queue, .path = (far_path)path, .cache_folder = rig.kernel_cache}, notes);
 }
 
 static void release_buffer(void *buffer) { clReleaseMemObject(buffer); }

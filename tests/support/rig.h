@@ -34,8 +34,8 @@ typedef struct journal {
  * device, and reports to `notes` if given. */
 far_context *fresh_context(far_context_options options, journal *notes);
 
-/* The same on a queue and a path, with the rig's cache of kernels. */
-far_context *context_on(cl_command_queue queue, far_path path, journal *notes);
+/* The same on a queue and a path, which may be a test's `_i`, with the rig's cache of kernels. */
+far_context *context_on(cl_command_queue queue, int path, journal *notes);
 
 typedef enum queue_order { IN_ORDER, OUT_OF_ORDER, QUEUE_ORDERS } queue_order;
 
