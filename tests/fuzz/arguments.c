@@ -333,7 +333,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     draw_from(data, size);
     void (*const operation)(extents) = operations[draw_byte() % COUNT(operations)];
     const mock_device device = draw_byte() % MOCK_DEVICES;
-    const far_context_options options = {.path = (far_path)draw_enum(FAR_PATH_AUTO)};
+    const far_context_options options = {.path = (far_path)draw_enum(FAR_PATH_AUTO), .max_launch_ms = draw_real(0)};
     context = mock_open(device, options, draw_flag());
     if (!context)
         return 0;

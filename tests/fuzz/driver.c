@@ -87,9 +87,11 @@ far_context *mock_open(mock_device device, far_context_options options, bool out
     driver.context = lend(create(0, 0, NULL));
     options.queue = driver.queue = lend(create(out_of_order ? CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE : 0, 0, NULL));
     far_context *context = NULL;
-    if (far_context_create(&options, &context) != FAR_OK)
-        mock_close(&context);
-    return context;
+    if (far_context_create(&options, &context) == FAR_OK)
+        return context;
+    EXPECT(options.path != FAR_PATH_AUTO || options.max_launch_ms != 0); /* or no input would get any further */
+    mock_close(&context);
+    return NULL;
 }
 
 void mock_close(far_context **context)
@@ -168,6 +170,13 @@ cl_int clGetDeviceInfo(cl_device_id device, cl_device_info name, size_t size, vo
     case CL_DRIVER_VERSION:
     case CL_DEVICE_EXTENSIONS:
         return give_text(to, d->name);
+    case CL_DEVICE_VERSION:
+        return give_text(to, "OpenCL 1.2 ");
+    case CL_DEVICE_COMPILER_AVAILABLE:
+    case CL_DEVICE_ENDIAN_LITTLE:
+        return GIVE(to, cl_bool, CL_TRUE);
+    case CL_DEVICE_MAX_PARAMETER_SIZE:
+        return GIVE(to, size_t, 1024);
     case CL_DEVICE_PLATFORM:
         return give_handle(to, d);
     case CL_DEVICE_TYPE:
@@ -182,7 +191,6 @@ cl_int clGetDeviceInfo(cl_device_id device, cl_device_info name, size_t size, vo
     case CL_DEVICE_MAX_MEM_ALLOC_SIZE:
         return GIVE(to, cl_ulong, memory_bytes);
     case CL_DEVICE_MAX_CLOCK_FREQUENCY:
-    case CL_DEVICE_VENDOR_ID:
         return GIVE(to, cl_uint, 2000);
     case CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT:
         return GIVE(to, cl_uint, d->type == CL_DEVICE_TYPE_CPU ? 16 : 1);
@@ -192,8 +200,10 @@ cl_int clGetDeviceInfo(cl_device_id device, cl_device_info name, size_t size, vo
         return GIVE(to, cl_uint, d->sm / 10);
     case NV_COMPUTE_CAPABILITY_MINOR:
         return GIVE(to, cl_uint, d->sm % 10);
-    default:
-        UNKNOWN_QUERY();
+    default: /* the device has none of anything else */
+        if (value)
+            memset(value, 0, size);
+        return CL_SUCCESS;
     }
 }
 

@@ -3,6 +3,7 @@
 #include "fuzz.h"
 
 #include <jansson.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -21,7 +22,7 @@ static json_t *replacement(const json_t *old, unsigned *seed)
     }
     if (json_is_string(old) && below(seed, 2)) {
         char text[64] = "";
-        strncat(text, json_string_value(old), sizeof text - 1);
+        snprintf(text, sizeof text, "%s", json_string_value(old));
         json_t *changed = json_stringn(text, LLVMFuzzerMutate((uint8_t *)text, strlen(text), sizeof text));
         return changed ? changed : json_null();
     }

@@ -1,4 +1,4 @@
-# These link only in the build that run.sh makes. They are declared in every build, so that clang-tidy knows their flags.
+# These link only in run.sh's build. Every build declares them, so that clang-tidy knows their flags.
 fuzz_targets = {
   'arguments': ['draw.c', 'draw_attention.c', 'driver.c'],
   'npy_file': ['../../tools/npy.c', '../../tools/options.c', '../../tools/outcome.c', '../../tools/progress.c'],

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# run.sh [SECONDS [TARGET...]]: runs each fuzz target for that long (default 5), under the address and undefined-behaviour
-# sanitizers, from the seed FARATTN_TEST_SEED. Corpora stay in build-fuzz/runs/, and so does an input that fails.
+# run.sh [SECONDS [TARGET...]]: runs each fuzz target for that long (default 5), under the address and undefined
+# behaviour sanitizers, from the seed FARATTN_TEST_SEED. Corpora stay in build-fuzz/runs/, as does an input that fails.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 seconds=${1:-5}
@@ -9,8 +9,9 @@ targets=("${@:2}")
 
 # CLBlast would ask more of OpenCL than the mock driver has.
 [[ -f build-fuzz/build.ninja ]] ||
-    CC=clang meson setup build-fuzz -Doptimization=1 -Ddebug=true -Db_lundef=false -Db_sanitize=address,undefined -Dclblast=disabled \
-        -Dtests=enabled -Dexamples=disabled -Dc_args='-fsanitize=fuzzer-no-link -fno-sanitize-recover=all' >/dev/null
+    CC=clang meson setup build-fuzz -Doptimization=1 -Ddebug=true -Db_lundef=false -Db_sanitize=address,undefined \
+        -Dclblast=disabled -Dtests=enabled -Dexamples=disabled \
+        -Dc_args='-fsanitize=fuzzer-no-link -fno-sanitize-recover=all' >/dev/null
 ninja -C build-fuzz --quiet fuzzers
 
 mkdir -p build-fuzz/runs/{arguments,npy_file,pattern_file,tuning_file}
