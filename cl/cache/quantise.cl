@@ -37,12 +37,13 @@ INLINE float chunk_peak(chunk x)
     return x.s0;
 }
 
+/* The sign is set as a bit, since Mesa's arithmetic may lose that of a zero. */
 INLINE float step_for(float peak, int type)
 {
-    if (type == FAR_Q4_0)
-        return peak * -0.125f;
+    const uint sign = 0x80000000u;
     const float size = fabs(peak);
-    return isinf(size) ? size : QUOTIENT(size, 127.0f, 0x1.020408p-7f);
+    const float step = type == FAR_Q4_0 || isinf(size) ? size * 0.125f : QUOTIENT(size, 127.0f, 0x1.020408p-7f);
+    return as_float((as_uint(step) & ~sign) | (type == FAR_Q4_0 ? ~as_uint(peak) & sign : 0));
 }
 
 INLINE ushort step_bits(float step)
