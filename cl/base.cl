@@ -26,6 +26,12 @@
 #define OVERLAP_LOADS _Pragma("unroll 8")
 #endif
 
+#ifdef __has_builtin
+#define HAS_BUILTIN __has_builtin
+#else
+#define HAS_BUILTIN(name) 0
+#endif
+
 #define DIVIDE_UP(x, unit) (((x) + (unit)-1) / (unit))
 #define ROUND_UP(x, unit) (DIVIDE_UP(x, unit) * (unit))
 #define SMALLER(a, b) ((a) < (b) ? (a) : (b))

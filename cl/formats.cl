@@ -9,8 +9,29 @@ typedef WIDE(uint) chunk_bits; /* the elements as they are stored, whatever thei
 
 INLINE bool is_fp8(int type) { return type == FAR_E4M3 || type == FAR_E5M2; }
 
-#ifndef PATH_WIDENS_F16
+/* One instruction each way, where PoCL's built-ins take up to eight. */
+#if CHUNK == 16 && defined(__AVX512F__) && HAS_BUILTIN(__builtin_ia32_vcvtph2ps512_mask) && \
+    HAS_BUILTIN(__builtin_ia32_vcvtps2ph512_mask)
+enum { ALL_LANES = 0xffff, TO_NEAREST_EVEN = 0, CURRENT_ROUNDING = 4 };
+
+INLINE chunk widen_f16(narrow_chunk bits)
+{
+    return __builtin_ia32_vcvtph2ps512_mask(as_short16(bits), (chunk)0.0f, ALL_LANES, CURRENT_ROUNDING);
+}
+
+INLINE narrow_chunk narrow_f16(chunk x)
+{
+    return as_ushort16(__builtin_ia32_vcvtps2ph512_mask(x, TO_NEAREST_EVEN, (short16)0, ALL_LANES));
+}
+#else
 INLINE chunk widen_f16(narrow_chunk bits) { return WIDE(vload_half)(0, (const half *)&bits); }
+
+INLINE narrow_chunk narrow_f16(chunk x)
+{
+    narrow_chunk bits;
+    JOIN(WIDE(vstore_half), _rte)(x, 0, (half *)&bits);
+    return bits;
+}
 #endif
 
 /* e5m2 is a half's upper byte. An e4m3 fits into a half too, with an exponent that is 8 too low, and only its NaN
@@ -36,11 +57,8 @@ INLINE chunk widen(chunk_bits bits, int type)
 #ifndef PATH_NARROWS
 INLINE narrow_chunk narrow(chunk x, int type)
 {
-    if (type == FAR_F16) {
-        narrow_chunk bits;
-        JOIN(WIDE(vstore_half), _rte)(x, 0, (half *)&bits);
-        return bits;
-    }
+    if (type == FAR_F16)
+        return narrow_f16(x);
     const WIDE(uint) bits = WIDE(as_uint)(x), nearest_even = bits + 0x7fffu + (bits >> 16 & 1u);
     return WIDE(convert_ushort)((x == x ? nearest_even : bits | 0x400000u) >> 16);
 }

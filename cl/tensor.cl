@@ -26,7 +26,20 @@ INLINE global float *scalar_at(const tensor *t, int batch, int head, int token)
     return (global float *)row_at(t, batch, head, token);
 }
 
-/* Compilers for GPUs split vloadn and vstoren into scalar accesses, so aligned rows go through vector pointers. */
+/* Compilers split vloadn and vstoren into scalar accesses, so aligned rows go through vector pointers. A CPU's vector
+ * accesses need no alignment, and its compiler can be told so. */
+#if defined(__x86_64__) || defined(__aarch64__)
+#define TAKES_ANY_ADDRESS true
+#define IN_MEMORY __attribute__((aligned(1)))
+#else
+#define TAKES_ANY_ADDRESS false
+#define IN_MEMORY
+#endif
+
+typedef chunk_bits IN_MEMORY stored_words;
+typedef narrow_chunk IN_MEMORY stored_halves;
+typedef byte_chunk IN_MEMORY stored_bytes;
+
 INLINE bool is_vector_aligned(const tensor *t)
 {
     return CHUNK <= 4 && (t->format.layout >= FAR_QUADS || t->format.layout == FAR_PIECES);
@@ -70,13 +83,13 @@ INLINE chunk_bits load_bits(const tensor *t, global const uchar *row, int column
         return size == 4 ? all.wide : WIDE(convert_uint)(all.slim);
     }
     if (is_one_access(t, column)) {
-        const bool aligned = is_vector_aligned(t);
+        const bool aligned = TAKES_ANY_ADDRESS || is_vector_aligned(t);
         if (size == 4)
-            return aligned ? *(global const chunk_bits *)at : WIDE(vload)(0, (global const uint *)at);
+            return aligned ? *(global const stored_words *)at : WIDE(vload)(0, (global const uint *)at);
         if (size == 2)
-            return WIDE(convert_uint)(aligned ? *(global const narrow_chunk *)at
+            return WIDE(convert_uint)(aligned ? *(global const stored_halves *)at
                                               : WIDE(vload)(0, (global const ushort *)at));
-        return WIDE(convert_uint)(aligned ? *(global const byte_chunk *)at : WIDE(vload)(0, at));
+        return WIDE(convert_uint)(aligned ? *(global const stored_bytes *)at : WIDE(vload)(0, at));
     }
 
     uint bits[CHUNK] = {0};
@@ -99,13 +112,13 @@ INLINE void store_bits(const tensor *t, global uchar *row, int column, int size,
             all.slim = WIDE(convert_ushort)(x);
         FOR_PIECES (i, t, column, size)
             *(global uint4 *)(at + i * t->dim_stride) = all.pieces[i];
-    } else if (is_one_access(t, column) && is_vector_aligned(t)) {
+    } else if (is_one_access(t, column) && (TAKES_ANY_ADDRESS || is_vector_aligned(t))) {
         if (size == 4)
-            *(global chunk_bits *)at = x;
+            *(global stored_words *)at = x;
         else if (size == 2)
-            *(global narrow_chunk *)at = WIDE(convert_ushort)(x);
+            *(global stored_halves *)at = WIDE(convert_ushort)(x);
         else
-            *(global byte_chunk *)at = WIDE(convert_uchar)(x);
+            *(global stored_bytes *)at = WIDE(convert_uchar)(x);
     } else if (is_one_access(t, column)) {
         if (size == 4)
             WIDE(vstore)(x, 0, (global uint *)at);

@@ -7,7 +7,7 @@
 #define PAIRS (WIDTH / 2)
 #define PAIR_CHUNKS DIVIDE_UP(PAIRS, CHUNK)
 #define ROW_CHUNKS (PAIR_CHUNKS + DIVIDE_UP(DIM - WIDTH, CHUNK))
-#define HEADS_IN_FLIGHT 4 /* enough loads at once to fill a GPU's memory bus */
+#define HEADS_IN_FLIGHT (16 / CHUNK) /* enough loads at once to fill a GPU's memory bus */
 
 typedef struct {
     chunk cos, sin;
@@ -56,8 +56,8 @@ INLINE pairs load_pairs(const tensor *t, spot at, int head, int first)
     global const uchar *row = row_at(&low, at.item, head, at.token);
     if (!INTERLEAVED)
         return (pairs){load_chunk(&low, row, first), load_chunk(&high, row_at(&high, at.item, head, at.token), first)};
-    const float8 both = (float8)(load_chunk(&low, row, 2 * first), load_chunk(&low, row, 2 * first + CHUNK));
-    return (pairs){both.even, both.odd};
+    const chunk a = load_chunk(&low, row, 2 * first), b = load_chunk(&low, row, 2 * first + CHUNK);
+    return (pairs){(chunk)(a.even, b.even), (chunk)(a.odd, b.odd)};
 }
 
 INLINE void store_pairs(const tensor *t, spot at, int head, int first, pairs p)
@@ -65,8 +65,11 @@ INLINE void store_pairs(const tensor *t, spot at, int head, int first, pairs p)
     const tensor low = columns_of(t, 0, INTERLEAVED ? WIDTH : PAIRS), high = columns_of(t, PAIRS, PAIRS);
     global uchar *row = row_at(&low, at.item, head, at.token);
     if (INTERLEAVED) {
-        store_chunk(&low, row, 2 * first, (float4)(p.x.s0, p.y.s0, p.x.s1, p.y.s1));
-        store_chunk(&low, row, 2 * first + CHUNK, (float4)(p.x.s2, p.y.s2, p.x.s3, p.y.s3));
+        chunk a, b;
+        a.even = p.x.lo, a.odd = p.y.lo;
+        b.even = p.x.hi, b.odd = p.y.hi;
+        store_chunk(&low, row, 2 * first, a);
+        store_chunk(&low, row, 2 * first + CHUNK, b);
     } else {
         store_chunk(&low, row, first, p.x);
         store_chunk(&high, row_at(&high, at.item, head, at.token), first, p.y);

@@ -7,7 +7,7 @@
 #include <farattn/attention.h>
 #include <stdio.h>
 
-enum { WHOLE_GROUP = 1 << 20, RUNGS = 3, CHUNK = 4, NORM_CHUNK = 8 };
+enum { WHOLE_GROUP = 1 << 20, RUNGS = 3, CHUNK = 4, NORM_CHUNK = 8, CPU_CHUNK = 16 };
 
 static const struct {
     const char *entry;
@@ -43,7 +43,7 @@ static const struct {
 typedef struct {
     int utility, threads;
     far_format x, out; /* for the rotation, and a norm that is built for them */
-    int width, interleaved, has_tables, outputs, planned, paged; /* for the rotation */
+    int chunk, width, interleaved, has_tables, outputs, planned, paged; /* for the rotation */
     struct {
         far_format k, v, k_cache, v_cache; /* unless they are left to run time */
         int sharers;                       /* of a block, at most */
@@ -60,6 +60,8 @@ static int chunk_of(const rung *r)
 {
     if (r->utility == FAR_NORMALISE)
         return NORM_CHUNK;
+    if (r->utility == FAR_ROTATE)
+        return r->chunk;
     return r->utility == FAR_WRITE_KV ? FAR_QUANT_BLOCK / 2 / (int)far_min(r->threads, r->write.sharers) : CHUNK;
 }
 
@@ -188,10 +190,20 @@ static far_status run(far_submission *submission, rung r, const far_task *task, 
     return status;
 }
 
+/* Rows that are not whole vectors go element by element, and wider chunks of those only take longer to build. */
+static bool suits_cpu_vectors(const far_submission *submission, const far_view *views, int width)
+{
+    const far_format x = views[FAR_SLOT_Q].format, out = views[FAR_SLOT_OUT].format;
+    return !is_on_gpu(submission) && far_min(x.layout, out.layout) >= FAR_CONTIGUOUS && x.width % CPU_CHUNK == 0 &&
+           width % (2 * CPU_CHUNK) == 0;
+}
+
 far_status far_utility_rotate(far_submission *submission, const far_task *task, int width, bool interleaved)
 {
     const far_view *views = task->params.views;
+    const int chunk = suits_cpu_vectors(submission, views, width) ? CPU_CHUNK : CHUNK;
     const rung r = {.utility = FAR_ROTATE,
+                    .chunk = chunk,
                     .x = views[FAR_SLOT_Q].format,
                     .out = views[FAR_SLOT_OUT].format,
                     .width = width,
@@ -204,7 +216,7 @@ far_status far_utility_rotate(far_submission *submission, const far_task *task, 
     far_grid *grid = &grouped.params.grid;
     grid->keys = grid->heads;
     grid->heads = (int)far_divide_up(grid->heads, FAR_HEADS_TOGETHER);
-    const int64_t pieces = grid->queries * (far_divide_up(width / 2, CHUNK) + far_divide_up(r.x.width - width, CHUNK));
+    const int64_t pieces = grid->queries * (far_divide_up(width / 2, chunk) + far_divide_up(r.x.width - width, chunk));
     FAR_REQUIRE(pieces <= FAR_MAX_ROWS, "tokens x dim is %d x %d; to rotate or copy, it must stay below 2^32",
                 grid->queries, r.x.width);
     return run(submission, r, &grouped, &(work){(int64_t)grid->batches * grid->heads, pieces, 0, 1});

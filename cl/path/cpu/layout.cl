@@ -12,12 +12,6 @@
 #define DIM_CHUNKS DIVIDE_UP(DIM, CHUNK)
 #define V_DIM_CHUNKS DIVIDE_UP(V_DIM, CHUNK)
 
-#ifdef __has_builtin
-#define HAS_BUILTIN __has_builtin
-#else
-#define HAS_BUILTIN(name) 0
-#endif
-
 /* The elements in one term of a product: a float, or two bf16 in a float's place. The host vouches for the processor.
  * A compiler for SPIR, such as Intel's, takes no assembly, and defines no __AVX512F__. */
 #if BF16_DOTS && defined(__AVX512F__)
@@ -74,16 +68,6 @@ INLINE lanes fast_exp2(lanes x)
         f * (0.693146978f + f * (0.240222421f + f * (0.0555073374f + f * (0.00967151265f + f * 0.00132647271f))));
     return fraction * as_float16(as_uint16(exponent) << 23);
 }
-
-#if defined(__AVX512F__) && HAS_BUILTIN(__builtin_ia32_vcvtph2ps512_mask)
-/* One instruction, where PoCL's vload_half16 takes eight. */
-#define PATH_WIDENS_F16
-INLINE float16 widen_f16(ushort16 bits)
-{
-    enum { ALL_LANES = 0xffff, CURRENT_ROUNDING = 4 };
-    return __builtin_ia32_vcvtph2ps512_mask(as_short16(bits), (float16)0.0f, ALL_LANES, CURRENT_ROUNDING);
-}
-#endif
 
 /* OpenCL's prefetch() does nothing on PoCL. Compilers for SPIR have the builtin too, but Oclgrind crashes on it. */
 INLINE void prefetch_line(global const uchar *address, bool is_urgent)
