@@ -86,7 +86,8 @@ static const role_case role_cases[] = {
 static bool has_role(far_path path, far_role role)
 {
     const bool is_step = role == FAR_ROLE_STEP || role == FAR_ROLE_REROPE_STEP;
-    return !is_step || (path != FAR_PATH_HOPPER && (path != FAR_PATH_GENERIC || !rig.info.has_path[FAR_PATH_CPU]));
+    const bool is_spared = path == FAR_PATH_GENERIC && is_pocl(&rig.info) && rig.info.has_path[FAR_PATH_CPU];
+    return !is_step || (path != FAR_PATH_HOPPER && !is_spared);
 }
 
 static size_t affordable(const role_case *row, far_path path)

@@ -6,7 +6,7 @@
 
 #include <farattn/tuning.h>
 
-enum { FAR_MAX_FALLBACKS = 3 };
+enum { FAR_MAX_FALLBACKS = 4 };
 
 /* One free number of a tile, and the values that tuning may give it. */
 typedef struct far_knob {

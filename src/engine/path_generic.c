@@ -1,11 +1,15 @@
 #include "engine/path.h"
 #include "runtime/numbers.h"
 
-/* A CPU takes this path only if forced, and is spared a second build. */
+#include <string.h>
+
+static bool is_pocl(const far_device *device) { return strstr(device->info.platform, "Portable Computing Language"); }
+
+/* PoCL on a CPU takes this path only if forced, and is spared a second build. */
 static void adjust(far_variant *variant, const far_task *task, const far_device *device)
 {
     (void)task;
-    variant->for_steps &= variant->loop == FAR_LOOP_ATTEND && device->info.type & CL_DEVICE_TYPE_GPU;
+    variant->for_steps &= variant->loop == FAR_LOOP_ATTEND && !(is_pocl(device) && device->info.has_path[FAR_PATH_CPU]);
 }
 
 enum { THREADS, OWN_ROWS, KEYS, PER_UNIT };
@@ -33,7 +37,7 @@ static int own_rows(const far_variant *variant, int keys)
 }
 
 /* The ladder from its first rung that fits the stack. Returns how many are left. */
-static int ladder(const far_device *device, const far_variant *variant, far_shape shapes[1 + FAR_MAX_FALLBACKS])
+static int ladder(const far_device *device, const far_variant *variant, far_shape shapes[FAR_MAX_FALLBACKS])
 {
     const far_shape for_prompts[] = {
         {{128, own_rows(variant, 64), 64, 2}}, /* up to 32 KB of local memory */
@@ -43,7 +47,7 @@ static int ladder(const far_device *device, const far_variant *variant, far_shap
     };
     /* Four rows hold the usual group of heads, and leave the products waiting for memory. */
     static const far_shape for_steps[FAR_COUNT(for_prompts)] = {
-        {{64, 1, 64, 8}}, {{32, 1, 32, 8}}, {{16, 1, 16, 8}}, {{1, 1, 4, 8}}};
+        {{64, 1, 64, 4}}, {{32, 1, 32, 8}}, {{16, 1, 16, 8}}, {{1, 1, 4, 8}}};
     const far_shape *all = variant->for_steps ? for_steps : for_prompts;
     int count = 0;
     for (size_t i = 0; i < FAR_COUNT(for_prompts); i++)
@@ -54,20 +58,32 @@ static int ladder(const far_device *device, const far_variant *variant, far_shap
 
 static far_shape largest(const far_device *device, const far_variant *variant)
 {
-    far_shape shapes[1 + FAR_MAX_FALLBACKS];
+    far_shape shapes[FAR_MAX_FALLBACKS];
     ladder(device, variant, shapes);
     return shapes[0];
 }
 
-static far_tiles complete(const far_device *device, const far_variant *variant, far_shape shape)
+static far_tiles plain_tiles(const far_variant *variant, far_shape shape)
 {
-    (void)device;
     const int64_t rows = (int64_t)shape.knobs[THREADS] / across(shape.knobs[KEYS]) * shape.knobs[OWN_ROWS];
     return (far_tiles){.threads = shape.knobs[THREADS],
                        .blocks = 1,
                        .block_rows = (int)far_max(rows, variant->loop == FAR_LOOP_LINE_SUMS ? FAR_MIN_STRIP_ROWS : 1),
                        .keys = shape.knobs[KEYS],
                        .per_unit = shape.knobs[PER_UNIT]};
+}
+
+/* A CPU's runtime emulates subgroups, and Intel's then takes several times as long to build a kernel. */
+static far_subgroups subgroups_on(const far_device *device)
+{
+    return device->info.type & CL_DEVICE_TYPE_GPU ? device->subgroups : FAR_NO_SUBGROUPS;
+}
+
+static far_tiles complete(const far_device *device, const far_variant *variant, far_shape shape)
+{
+    far_tiles tiles = plain_tiles(variant, shape);
+    tiles.subgroups = (int)subgroups_on(device);
+    return tiles;
 }
 
 /* A bound on the size of tile_memory. */
@@ -95,12 +111,13 @@ static const char *misfit(const far_device *device, const far_variant *variant, 
     return variant->for_steps || shape.knobs[PER_UNIT] == 2 ? NULL : "only steps may have a per_unit other than 2";
 }
 
+/* A compiler that rejects subgroups still gets a whole tile. */
 static int fallbacks(const far_device *device, const far_variant *variant, far_tiles tiles[FAR_MAX_FALLBACKS])
 {
-    far_shape shapes[1 + FAR_MAX_FALLBACKS];
-    const int count = ladder(device, variant, shapes) - 1;
+    far_shape shapes[FAR_MAX_FALLBACKS];
+    const int first = subgroups_on(device) ? 0 : 1, count = ladder(device, variant, shapes) - first;
     for (int i = 0; i < count; i++)
-        tiles[i] = complete(device, variant, shapes[1 + i]);
+        tiles[i] = plain_tiles(variant, shapes[first + i]);
     return count;
 }
 

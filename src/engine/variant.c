@@ -127,6 +127,8 @@ static void define_constants(const far_variant *variant, far_text *source)
         {"SPARE_PITCH", tiles->spare_pitch},
         {"STRIP_SUMS", tiles->strip_sums},
         {"BF16_DOTS", tiles->bf16_dots},
+        {"INTEL_SUBGROUPS", tiles->subgroups == FAR_INTEL_SUBGROUPS},
+        {"KHR_SUBGROUPS", tiles->subgroups == FAR_KHR_SUBGROUPS},
         {"FUSE_SCALE", variant->fuses_scale},
         {"DIM", variant->k.width},
         {"V_DIM", (int)far_max(variant->v.width, 1)},
@@ -170,7 +172,8 @@ static far_status build(far_context *context, const far_variant *variant, far_ke
                                .entry = entries[variant->loop],
                                .threads = (size_t)tiles->threads,
                                .is_ptx = variant->path >= FAR_PATH_MMA,
-                               .sm_90a = variant->path == FAR_PATH_HOPPER};
+                               .sm_90a = variant->path == FAR_PATH_HOPPER,
+                               .is_opencl_3 = tiles->subgroups == FAR_KHR_SUBGROUPS};
     return far_source_build(context, variant, sizeof *variant, &source, recipe, kernel);
 }
 

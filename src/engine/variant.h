@@ -19,6 +19,7 @@ typedef struct far_tiles {
     int copies_out;             /* hopper only */
     int tall, deep, stage_pitches[2], spare_pitch; /* mma only */
     int strip_sums, bf16_dots;                     /* cpu only */
+    int subgroups;                                 /* generic only: a far_subgroups */
 } far_tiles;
 
 /* All ints, so that variants compare as bytes. */

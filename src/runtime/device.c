@@ -15,7 +15,7 @@ enum { NV_COMPUTE_CAPABILITY_MAJOR = 0x4000, NV_COMPUTE_CAPABILITY_MINOR = 0x400
  */
 enum { FIRST_HOPPER_DRIVER = 555 };
 
-enum { MAX_PLATFORMS = 32, MAX_DEVICES = 256, MAX_NAME = 1024 };
+enum { MAX_PLATFORMS = 32, MAX_DEVICES = 256, MAX_NAME = 1024, MAX_EXTENSIONS = 8192 };
 
 const char *far_path_name(far_path path)
 {
@@ -74,6 +74,18 @@ static const char *shortcoming_of(const basics *device)
     return device->argument_bytes < FAR_ARGUMENT_BYTES ? "its kernels take less than 1024 bytes of arguments" : NULL;
 }
 
+static far_subgroups subgroups_of(cl_device_id id, const basics *device)
+{
+    char names[MAX_EXTENSIONS + 2] = " "; /* each between spaces */
+    if (clGetDeviceInfo(id, CL_DEVICE_EXTENSIONS, MAX_EXTENSIONS, names + 1, NULL) != CL_SUCCESS)
+        return FAR_NO_SUBGROUPS;
+    names[strlen(names)] = ' ';
+    if (strstr(names, " cl_intel_subgroups "))
+        return FAR_INTEL_SUBGROUPS;
+    const bool is_opencl_3 = !strncmp(device->version, "OpenCL 3.", strlen("OpenCL 3."));
+    return is_opencl_3 && strstr(names, " cl_khr_subgroup_shuffle ") ? FAR_KHR_SUBGROUPS : FAR_NO_SUBGROUPS;
+}
+
 far_status far_device_query(cl_device_id id, far_device *device)
 {
     *device = (far_device){.id = id};
@@ -122,6 +134,7 @@ far_status far_device_query(cl_device_id id, far_device *device)
     info->has_path[FAR_PATH_AUTO] = info->has_path[FAR_PATH_GENERIC] = true;
     info->has_path[FAR_PATH_CPU] = (info->type & CL_DEVICE_TYPE_CPU) != 0;
     device->stack_bytes = info->has_path[FAR_PATH_CPU] ? default_stack_bytes() : SIZE_MAX;
+    device->subgroups = subgroups_of(id, &basic);
     device->has_bf16_dots = info->has_path[FAR_PATH_CPU] && device->shares_host_memory && host_has_bf16_dots();
     if (strstr(platform_name, "NVIDIA"))
         FAR_TRY(find_nvidia_architecture(id, &device->sm));

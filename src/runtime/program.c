@@ -7,7 +7,10 @@
 
 /* No fast-math options: they let the compiler assume that there are no infinities, and masks are made of them.
  * No warnings, which some drivers print to the app's standard error. */
-static const char build_options[] = "-cl-std=CL1.2 -w";
+static const char *build_options(const far_recipe *recipe)
+{
+    return recipe->is_opencl_3 ? "-cl-std=CL3.0 -cl-uniform-work-group-size -w" : "-cl-std=CL1.2 -w";
+}
 
 static void log_compiler_output(const far_context *context, cl_program program)
 {
@@ -26,9 +29,9 @@ static void log_compiler_output(const far_context *context, cl_program program)
 static far_status refusal_for(cl_int code) { return far_is_shortage(code) ? FAR_OUT_OF_MEMORY : FAR_UNSUPPORTED; }
 
 /* Builds a program just created, or releases it. */
-static far_status build(const far_context *context, cl_program created, cl_program *program)
+static far_status build(const far_context *context, const far_recipe *recipe, cl_program created, cl_program *program)
 {
-    const cl_int code = clBuildProgram(created, 1, &context->device.id, build_options, NULL, NULL);
+    const cl_int code = clBuildProgram(created, 1, &context->device.id, build_options(recipe), NULL, NULL);
     log_compiler_output(context, created);
     if (far_opencl(code, "build the kernel") != FAR_OK) {
         clReleaseProgram(created);
@@ -38,15 +41,17 @@ static far_status build(const far_context *context, cl_program created, cl_progr
     return FAR_OK;
 }
 
-static far_status build_source(const far_context *context, const char *source, cl_program *program)
+static far_status build_source(const far_context *context, const far_recipe *recipe, cl_program *program)
 {
     cl_int code = CL_SUCCESS;
+    const char *source = recipe->source;
     cl_program created = clCreateProgramWithSource(context->opencl, 1, &source, NULL, &code);
     FAR_TRY(far_opencl(code, "create a program"));
-    return build(context, created, program);
+    return build(context, recipe, created, program);
 }
 
-static far_status build_binary(const far_context *context, const far_text *binary, cl_program *program)
+static far_status build_binary(const far_context *context, const far_recipe *recipe, const far_text *binary,
+                               cl_program *program)
 {
     cl_int code = CL_SUCCESS;
     const unsigned char *bytes = (const unsigned char *)binary->bytes;
@@ -54,7 +59,7 @@ static far_status build_binary(const far_context *context, const far_text *binar
         clCreateProgramWithBinary(context->opencl, 1, &context->device.id, &binary->size, &bytes, NULL, &code);
     if (far_opencl(code, "load a program binary") != FAR_OK)
         return refusal_for(code);
-    return build(context, created, program);
+    return build(context, recipe, created, program);
 }
 
 static far_status query_program(cl_program program, cl_program_info query, size_t size, void *value)
@@ -87,18 +92,18 @@ static far_status read_binary(const far_context *context, cl_program program, fa
 }
 
 /* Also leaves the retargeted PTX in `binary`. */
-static far_status build_for_sm_90a(const far_context *context, const char *source, far_text *binary,
+static far_status build_for_sm_90a(const far_context *context, const far_recipe *recipe, far_text *binary,
                                    cl_program *program)
 {
     cl_program plain = NULL;
-    FAR_TRY(build_source(context, source, &plain));
+    FAR_TRY(build_source(context, recipe, &plain));
     far_text ptx = {0};
     far_status status = read_binary(context, plain, &ptx);
     clReleaseProgram(plain);
     if (status == FAR_OK) {
         far_retarget_sm_90a(ptx.bytes, binary);
         far_text_add(binary, "", 1); /* the driver counts the terminating zero */
-        status = binary->failed ? FAR_NO_HOST_MEMORY() : build_binary(context, binary, program);
+        status = binary->failed ? FAR_NO_HOST_MEMORY() : build_binary(context, recipe, binary, program);
     }
     free(ptx.bytes);
     return status;
@@ -108,7 +113,7 @@ static bool load_cached(const far_context *context, const far_recipe *recipe, cl
 {
     far_text binary = {0};
     bool loaded = far_disk_cache_load(context, recipe->source, &binary);
-    if (loaded && build_binary(context, &binary, program) != FAR_OK) {
+    if (loaded && build_binary(context, recipe, &binary, program) != FAR_OK) {
         far_log(context, FAR_LOG_WARNING, "the cached %s will be rebuilt: %s", recipe->description,
                 far_error_message());
         loaded = false;
@@ -126,8 +131,8 @@ far_status far_program_build(const far_context *context, const far_recipe *recip
     }
 
     far_text binary = {0};
-    const far_status status = recipe->sm_90a ? build_for_sm_90a(context, recipe->source, &binary, program)
-                                             : build_source(context, recipe->source, program);
+    const far_status status =
+        recipe->sm_90a ? build_for_sm_90a(context, recipe, &binary, program) : build_source(context, recipe, program);
     if (status == FAR_OK) {
         far_log(context, FAR_LOG_INFO, "built %s", recipe->description);
         if (caching && (binary.size || read_binary(context, *program, &binary) == FAR_OK))

@@ -11,6 +11,7 @@ typedef struct far_recipe {
     size_t threads; /* of a work-group */
     bool is_ptx;    /* whether it is written for NVIDIA */
     bool sm_90a;    /* see retarget.h */
+    bool is_opencl_3;
 } far_recipe;
 
 /* FAR_UNSUPPORTED means that the compiler refused this program, and may take a simpler one. */

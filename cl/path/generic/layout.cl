@@ -1,10 +1,23 @@
 /* The generic path: plain OpenCL C for any GPU. Work-items form a grid, and each holds every DOWN-th row and every
  * ACROSS-th key of the tile. No result depends on a wave's width. */
 
-/* A CPU takes this path only if forced, as by the tests, and PoCL builds it much sooner when left to unroll. */
+/* A CPU takes this path only if forced, as by the tests. PoCL builds it much sooner when left to unroll, and when it
+ * cannot hoist what follows from a work-item's id, all of which it would have to keep across the barriers. */
 #ifdef __x86_64__
 #undef FOR_UNROLLED
 #define FOR_UNROLLED(i, count) for (int i = 0; i < (count); i++)
+#define BEFORE_PRODUCT _Pragma("unroll 1")
+#define HIDE(id) __asm__ volatile("" : "+r"(id))
+#else
+#define BEFORE_PRODUCT _Pragma("unroll 4")
+#define HIDE(id)
+#endif
+
+/* The host vouches for the device's extension, as some compilers name all that they have heard of. */
+#if INTEL_SUBGROUPS
+#define SHUFFLE_XOR intel_sub_group_shuffle_xor
+#elif KHR_SUBGROUPS
+#define SHUFFLE_XOR sub_group_shuffle_xor
 #endif
 
 #define CHUNK 4
@@ -43,16 +56,15 @@ typedef union {
     float4 partial_o[VALUE_TEAMS][BLOCK_ROWS][HELD_CHUNKS * VALUE_SHARERS];
 } operands;
 #else
-/* See tile.cl. Q and K pass through local memory in equal slices of up to 32 columns, and V in slices of as many
- * elements, so 32 KB do for any head dim. Odd pitches spread neighbouring rows over the banks. */
+/* See tile.cl. Q and K pass through local memory in equal slices of up to 32 columns, and V in slices of 32
+ * keys, so 32 KB do for any head dim. Odd pitches spread neighbouring rows over the banks. */
 #define SLICES DIVIDE_UP(DIM_CHUNKS, 8)
 #define SLICE_CHUNKS DIVIDE_UP(DIM_CHUNKS, SLICES)
-#define PASS_CHUNKS (OWN_CHUNKS % 2 ? 1 : 2)
-#define SLICE_KEYS SMALLER(TILE_KEYS, 32 / PASS_CHUNKS)
+#define SLICE_KEYS SMALLER(TILE_KEYS, 32)
 #define Q_PITCH (SLICE_CHUNKS | 1)
 #define K_PITCH (TILE_KEYS + 1)
 #define P_PITCH (TILE_KEYS / CHUNK | 1)
-#define V_PITCH (CHUNK * PASS_CHUNKS * ACROSS)
+#define V_PITCH (CHUNK * ACROSS)
 #define HELD_CHUNKS OWN_CHUNKS
 #define HELD_ROWS OWN_ROWS
 
@@ -78,7 +90,7 @@ typedef struct {
 #define BATCH_LOADS 16
 #define VALUE_LOADS SMALLER(TILE_KEYS / VALUE_TEAMS, BATCH_LOADS)
 #else
-#define VALUE_LOADS DIVIDE_UP(SLICE_KEYS *PASS_CHUNKS, DOWN)
+#define VALUE_LOADS DIVIDE_UP(SLICE_KEYS, DOWN)
 #endif
 
 typedef struct {
@@ -95,11 +107,22 @@ typedef struct {
     tile name; \
     name.memory = &memory
 
-INLINE int block_thread(void) { return get_local_id(0); }
+#ifdef SHUFFLE_XOR
+/* OpenCL does not say which local ids a subgroup has, but only that all save the last are of one size. */
+INLINE int block_thread(void) { return get_sub_group_id() * get_max_sub_group_size() + get_sub_group_local_id(); }
+#define PAIRED 1
+#else
+INLINE int block_thread(void)
+{
+    int id = get_local_id(0);
+    HIDE(id);
+    return id;
+}
 
-/* Neighbouring work-items take the same keys for two rows. NVIDIA's local memory serves float4s twice as fast if the
- * readers come in such pairs, which they then do for both operands of a product. */
+/* Neighbouring work-items take the same keys for two rows. NVIDIA's local memory serves float4s twice as fast to
+ * readers that come in pairs, which they then do for both operands of a product. */
 #define PAIRED SMALLER(DOWN, 2)
+#endif
 
 INLINE int across(void) { return (uint)block_thread() / PAIRED % ACROSS; }
 
@@ -123,6 +146,15 @@ INLINE lanes combine(lanes a, lanes b, bool adds) { return adds ? a + b : larger
 /* Gives each of a row's work-items the sum or the maximum of them all. A barrier must lie between two calls. */
 INLINE void share(tile *t, lanes x[OWN_ROWS], bool adds)
 {
+#ifdef SHUFFLE_XOR
+    if (get_max_sub_group_size() % ACROSS == 0) {
+#pragma unroll 1
+        for (uint distance = 1; distance < ACROSS; distance *= 2)
+            FOR_ROWS (r)
+                x[r] = combine(x[r], SHUFFLE_XOR(x[r], distance), adds);
+        return;
+    }
+#endif
     FOR_ROWS (r)
         t->memory->shares[own_row(r)][across()] = x[r];
     barrier(CLK_LOCAL_MEM_FENCE);
@@ -145,13 +177,14 @@ INLINE int own_seat(int k) { return seat_of(across(), k); }
 INLINE int slot_in(uint seat) { return KEY_OFFSET(seat / (RUN * ACROSS) * RUN + seat % RUN) + seat / RUN % ACROSS; }
 
 #if !FOR_STEPS
+INLINE float4 chunk_of_row(float x[CHUNK][OWN_ROWS], int r) { return (float4)(x[0][r], x[1][r], x[2][r], x[3][r]); }
+
 INLINE void store_weights(tile *t)
 {
     FOR_UNROLLED (c, OWN_KEYS / CHUNK)
         FOR_ROWS (r)
             t->memory->operands.summing.p[own_row(r) * P_PITCH + c * ACROSS + across()] =
-                (float4)(t->scores[c * CHUNK][r], t->scores[c * CHUNK + 1][r], t->scores[c * CHUNK + 2][r],
-                         t->scores[c * CHUNK + 3][r]);
+                chunk_of_row(t->scores + c * CHUNK, r);
 }
 
 INLINE void share_weights(tile *t)

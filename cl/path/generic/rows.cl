@@ -40,9 +40,11 @@ INLINE void locate_keys(tile *t, const job *j, const block *b, const segment *s)
 }
 
 /* As in load_key_at(), a key in a bad page scores NaN. Slots past the count are masked. */
-INLINE void set_score(tile *t, int k, int r, float score)
+INLINE void spoil_bad_pages(tile *t)
 {
-    t->scores[k][r] = PAGED && !t->memory->kept_bits[own_seat(k)] ? NAN : score;
+    FOR_KEYS (k)
+        FOR_ROWS (r)
+            t->scores[k][r] = PAGED && !t->memory->kept_bits[own_seat(k)] ? NAN : t->scores[k][r];
 }
 
 /* Whether a chunk of small elements is one aligned access, whose words can stay as they are. */

@@ -78,11 +78,11 @@ INLINE void tile_score(tile *t, const job *j, const block *b, const segment *s)
 
     FOR_KEYS (k)
         FOR_ROWS (r) {
-            float score = 0.0f;
+            t->scores[k][r] = 0.0f;
             FOR_UNROLLED (i, KEY_SHARERS)
-                score += t->memory->operands.walking.partial_scores[own_row(r)][own_seat(k)][i];
-            set_score(t, k, r, score);
+                t->scores[k][r] += t->memory->operands.walking.partial_scores[own_row(r)][own_seat(k)][i];
         }
+    spoil_bad_pages(t);
 }
 
 INLINE void tile_accumulate(tile *t, bool raised, const lanes rescale[OWN_ROWS], const job *j, const block *b,

@@ -2,23 +2,30 @@
  * slice is fetched while one is multiplied. */
 
 /* Adds a product to a work-item's block of sums, which is `width` chunks wide. A row of `left` runs along the depth. A
- * row of `right` runs across, and CHUNK such rows take `right_pitch`. */
-INLINE void multiply(float4 sums[][OWN_ROWS], int width, int depth_chunks, local const float4 *left, int left_pitch,
+ * row of `right` runs across, and CHUNK such rows take `right_pitch`.
+ *
+ * Every other row goes backwards, so that each FMA shares an operand with the one before. NVIDIA's registers can feed
+ * an FMA only two new ones in a cycle. */
+INLINE void multiply(float sums[][OWN_ROWS], int width, int depth_chunks, local const float4 *left, int left_pitch,
                      local const float4 *right, int right_pitch)
 {
     left += own_row(0) * left_pitch;
     right += across();
-#pragma unroll 2
+    BEFORE_PRODUCT
     for (int d = 0; d < depth_chunks; d++, left++, right += right_pitch) {
         float4 factors[OWN_ROWS];
         FOR_ROWS (r)
             factors[r] = left[r * DOWN * left_pitch];
-        FOR_UNROLLED (i, CHUNK)
-            FOR_UNROLLED (c, width) {
-                const float4 x = right[(i * width + c) * ACROSS];
-                FOR_ROWS (r)
-                    sums[c][r] += element(factors[r], i) * x;
-            }
+        FOR_UNROLLED (i, CHUNK) {
+            float4 x[OWN_KEYS / CHUNK];
+            FOR_UNROLLED (c, width)
+                x[c] = right[(i * width + c) * ACROSS];
+            FOR_ROWS (r)
+                FOR_UNROLLED (n, width * CHUNK) {
+                    const int column = r % 2 ? width * CHUNK - 1 - n : n;
+                    sums[column][r] += element(factors[r], i) * element(x[column / CHUNK], column % CHUNK);
+                }
+        }
     }
 }
 
@@ -68,14 +75,13 @@ INLINE void store_scoring(const scoring_slice *x, tile *t, const job *j, int sli
     }
 }
 
-/* V is summed in passes over its columns, and its slices count on through them. */
-#define PASS_WIDTH (PASS_CHUNKS * ACROSS)
+/* V is summed in a pass for each of a work-item's chunks, and its slices count on through them. */
 #define PASS_SLICES (TILE_KEYS / SLICE_KEYS)
-#define V_SLICES (OWN_CHUNKS / PASS_CHUNKS * PASS_SLICES)
-#define V_TASKS (SLICE_KEYS * PASS_WIDTH)
+#define V_SLICES (OWN_CHUNKS * PASS_SLICES)
+#define V_TASKS (SLICE_KEYS * ACROSS)
 
-INLINE int pass_seat(uint slice, uint task) { return slice % PASS_SLICES * SLICE_KEYS + task / PASS_WIDTH; }
-INLINE int pass_column(uint slice, uint task) { return (slice / PASS_SLICES * PASS_WIDTH + task % PASS_WIDTH) * CHUNK; }
+INLINE int pass_seat(uint slice, uint task) { return slice % PASS_SLICES * SLICE_KEYS + task / ACROSS; }
+INLINE int pass_column(uint slice, uint task) { return (slice / PASS_SLICES * ACROSS + task % ACROSS) * CHUNK; }
 
 INLINE void fetch_values(tile *t, const job *j, const segment *s, uint slice)
 {
@@ -83,7 +89,7 @@ INLINE void fetch_values(tile *t, const job *j, const segment *s, uint slice)
     FOR_TURNS (turn, V_TASKS) {
         const uint task = task_at(turn, V_TASKS);
         t->values[turn] =
-            fetch(&v, t->memory->v_rows[pass_seat(slice, task)], pass_column(slice, task), PASS_WIDTH * CHUNK);
+            fetch(&v, t->memory->v_rows[pass_seat(slice, task)], pass_column(slice, task), ACROSS * CHUNK);
     }
 }
 
@@ -102,10 +108,9 @@ INLINE void tile_score(tile *t, const job *j, const block *b, const segment *s)
     locate_keys(t, j, b, s);
     barrier(CLK_LOCAL_MEM_FENCE);
 
-    float4 sums[OWN_KEYS / CHUNK][OWN_ROWS];
-    FOR_UNROLLED (c, OWN_KEYS / CHUNK)
+    FOR_KEYS (k)
         FOR_ROWS (r)
-            sums[c][r] = 0.0f;
+            t->scores[k][r] = 0.0f;
     scoring_slice next;
     fetch_scoring(&next, t, j, s, 0);
     FOR_ROLLED (slice, SLICES) {
@@ -113,39 +118,36 @@ INLINE void tile_score(tile *t, const job *j, const block *b, const segment *s)
         barrier(CLK_LOCAL_MEM_FENCE);
         if (slice + 1 < SLICES)
             fetch_scoring(&next, t, j, s, slice + 1);
-        multiply(sums, OWN_KEYS / CHUNK, SLICE_CHUNKS, t->memory->operands.scoring.q, Q_PITCH,
+        multiply(t->scores, OWN_KEYS / CHUNK, SLICE_CHUNKS, t->memory->operands.scoring.q, Q_PITCH,
                  t->memory->operands.scoring.k, K_PITCH);
         barrier(CLK_LOCAL_MEM_FENCE);
     }
     if (LOOP_ATTEND)
         fetch_values(t, j, s, 0);
-    FOR_KEYS (k)
-        FOR_ROWS (r)
-            set_score(t, k, r, element(sums[k / CHUNK][r], k % CHUNK));
+    spoil_bad_pages(t);
 }
 
 INLINE void tile_accumulate(tile *t, bool raised, const lanes rescale[OWN_ROWS], const job *j, const block *b,
                             const segment *s)
 {
     store_weights(t);
-    FOR_UNROLLED (pass, OWN_CHUNKS / PASS_CHUNKS) {
-        float4 sums[PASS_CHUNKS][OWN_ROWS];
-        FOR_UNROLLED (c, PASS_CHUNKS)
+    FOR_UNROLLED (pass, OWN_CHUNKS) {
+        float sums[CHUNK][OWN_ROWS];
+        FOR_UNROLLED (i, CHUNK)
             FOR_ROWS (r)
-                sums[c][r] = 0.0f;
+                sums[i][r] = 0.0f;
         FOR_ROLLED (n, PASS_SLICES) {
             const int slice = pass * PASS_SLICES + n;
             store_values(t, j, slice);
             barrier(CLK_LOCAL_MEM_FENCE);
             if (slice + 1 < V_SLICES)
                 fetch_values(t, j, s, slice + 1);
-            multiply(sums, PASS_CHUNKS, SLICE_KEYS / CHUNK, t->memory->operands.summing.p + n * (SLICE_KEYS / CHUNK),
-                     P_PITCH, t->memory->operands.summing.v, V_PITCH);
+            multiply(sums, 1, SLICE_KEYS / CHUNK, t->memory->operands.summing.p + n * (SLICE_KEYS / CHUNK), P_PITCH,
+                     t->memory->operands.summing.v, V_PITCH);
             barrier(CLK_LOCAL_MEM_FENCE);
         }
-        FOR_UNROLLED (c, PASS_CHUNKS)
-            FOR_ROWS (r)
-                t->o[pass * PASS_CHUNKS + c][r] = t->o[pass * PASS_CHUNKS + c][r] * rescale[r] + sums[c][r];
+        FOR_ROWS (r)
+            t->o[pass][r] = t->o[pass][r] * rescale[r] + chunk_of_row(sums, r);
     }
 }
 
