@@ -1,12 +1,12 @@
 """Checks the layer against the torch route of MPT's attention.py, over seeded mixes of its options.
 
-Needs torch, einops, cffi and transformers 4.37. PyTorch computes in float64, from the same rounded weights and inputs.
+Needs torch, einops and transformers 4.37. PyTorch computes in float64, from the same rounded weights and inputs.
 """
 
 import argparse
+import ctypes
 import importlib.util
 import random
-import re
 import sys
 import types
 import warnings
@@ -16,20 +16,25 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-import cffi
 import torch
+from farattn import device_tensor, far, handle
 from torch import Tensor
 from transformers.models.llama import modeling_llama as llama
 
 Case = types.SimpleNamespace
 
-HEADERS = Path(__file__).parent.parent / "include"
 BATCH, DIM, TOKENS = 2, 64, 70
 TABLE_LENGTH = 100  # of the rotary tables and the biases, which MPT makes for its longest sequence
 TRAINED_LENGTH = 32
 PADDING = 5
 XPOS_BASE = 512
-TYPES = {torch.float32: "F32", torch.float16: "F16", torch.bfloat16: "BF16", torch.int32: "I32", torch.bool: "BOOL"}
+TYPES = {
+    torch.float32: far.FAR_F32,
+    torch.float16: far.FAR_F16,
+    torch.bfloat16: far.FAR_BF16,
+    torch.int32: far.FAR_I32,
+    torch.bool: far.FAR_BOOL,
+}
 BOUNDS = {torch.float32: 2e-5, torch.float16: 2e-3, torch.bfloat16: 1.6e-2}
 
 CHOICES: dict[str, list[Any]] = {
@@ -67,57 +72,25 @@ def load_mpt(path: Path) -> Any:
     return module
 
 
-def declarations(header: str, seen: set[str]) -> str:
-    """A public header and those it includes, without what cffi cannot read."""
-    if header in seen:
-        return ""
-    seen.add(header)
-    text = (HEADERS / header).read_text()
-    included = "".join(declarations(name, seen) for name in re.findall(r"#include <(farattn/.*)>", text))
-    return included + re.sub(r"^#.*|FAR_API|__attribute__\(\(.*?\)\)\)", "", text, flags=re.MULTILINE)
-
-
-class Library:
+class Device:
     """What it makes lasts until `resources` is closed."""
 
-    def __init__(self, path: str) -> None:
-        self.ffi = cffi.FFI()
-        self.ffi.cdef(
-            "typedef void *cl_mem, *cl_event, *cl_context, *cl_command_queue, *cl_device_id;"
-            "typedef int32_t cl_int; typedef uint32_t cl_uint; typedef uint64_t cl_device_type;"
-            + declarations("farattn/layer.h", set())
-        )
-        self.c = self.ffi.dlopen(path)
-        self.resources = ExitStack()
-        handle = self.ffi.new("far_context **")
-        self.check(self.c.far_context_create(self.ffi.NULL, handle))
-        self.context = handle[0]
+    def __init__(self, context: Any, resources: ExitStack) -> None:
+        self.context, self.resources = context, resources
 
-    def check(self, status: int) -> None:
-        if status != self.c.FAR_OK:
-            raise RuntimeError(self.ffi.string(self.c.far_error_message()).decode())
-
-    def type_of(self, dtype: torch.dtype) -> int:
-        return int(getattr(self.c, "FAR_" + TYPES[dtype]))
-
-    def create(self, kind: str, options: dict[str, Any]) -> Any:
-        handle = self.ffi.new(f"{kind} **")
-        self.check(getattr(self.c, f"{kind}_create")(self.context, self.ffi.new(f"{kind}_options *", options), handle))
-        self.resources.callback(getattr(self.c, f"{kind}_destroy"), handle)
-        return handle[0]
+    def create(self, kind: str, options: Any) -> Any:
+        return self.resources.enter_context(handle(kind, self.context, options))
 
     def upload(self, host: Tensor, dtype: torch.dtype | None = None) -> Any:
         host = host.detach().to(dtype or host.dtype).contiguous()
-        tensor, kind = self.ffi.new("far_tensor *"), self.type_of(host.dtype)
-        self.check(self.c.far_tensor_alloc(self.context, kind, [1] * (4 - host.dim()) + list(host.shape), tensor))
-        self.resources.callback(self.c.far_tensor_free, tensor)
-        self.check(self.c.far_tensor_upload(self.context, tensor, kind, self.ffi.cast("void *", host.data_ptr())))
-        return tensor[0]
+        kind, shape = TYPES[host.dtype], [1] * (far.FAR_AXES - host.dim()) + list(host.shape)
+        tensor = self.resources.enter_context(device_tensor(self.context, kind, shape))
+        far.far_tensor_upload(self.context, tensor, kind, host.data_ptr())
+        return tensor
 
     def download(self, tensor: Any) -> Tensor:
         host = torch.empty(list(tensor.shape), dtype=torch.float32)
-        address = self.ffi.cast("void *", host.data_ptr())
-        self.check(self.c.far_tensor_download(self.context, self.ffi.addressof(tensor), self.c.FAR_F32, address))
+        far.far_tensor_download(self.context, tensor, far.FAR_F32, host.data_ptr())
         return host
 
 
@@ -142,8 +115,8 @@ def dail_rotary(xpos: bool) -> Any:
 class Trial:
     """One case on both sides. Each method for an option returns MPT's arguments, and adds ours to the step."""
 
-    def __init__(self, mpt: Any, library: Library, case: Case) -> None:
-        self.mpt, self.library, self.case = mpt, library, case
+    def __init__(self, mpt: Any, device: Device, case: Case) -> None:
+        self.mpt, self.device, self.case = mpt, device, case
         self.heads, self.kv_heads = case.heads
         self.module = mpt.GroupedQueryAttention(
             self.heads * DIM,
@@ -161,7 +134,7 @@ class Trial:
             spread = parameter.shape[1] ** -0.5 if parameter.dim() == 2 else 0.25
             parameter.normal_(1 if name.endswith("_ln.weight") else 0, spread)
         self.module.to(case.dtype).double().eval()
-        self.layer = library.create("far_layer", self.layer_options())
+        self.layer = device.create("far_layer", self.layer_options())
         self.cache = self.create_cache()
         self.past: Any = () if case.cache else None
 
@@ -169,30 +142,32 @@ class Trial:
         if case.padding:
             self.usable[1, slice(PADDING) if case.padding == "left" else slice(-PADDING, None)] = False
 
-    def layer_options(self) -> dict[str, Any]:
-        case, c = self.case, self.library.c
-        options = {"heads": self.heads, "kv_heads": self.kv_heads, "clip_qkv": case.clip_qkv or 0}
+    def layer_options(self) -> Any:
+        case = self.case
+        options = far.far_layer_options(heads=self.heads, kv_heads=self.kv_heads, clip_qkv=case.clip_qkv or 0)
         if case.norm:
-            options |= {case.norm: True, "norm": c.FAR_RMS_NORM if case.norm_type == "rmsnorm" else c.FAR_LAYER_NORM}
-        ours = {"Wqkv": "qkv", "out_proj": "out", "q_ln": "q_norm", "k_ln": "k_norm"}
+            setattr(options, case.norm, True)
+            options.norm = far.FAR_RMS_NORM if case.norm_type == "rmsnorm" else far.FAR_LAYER_NORM
+        ours = {"Wqkv": options.qkv, "out_proj": options.out, "q_ln": options.q_norm, "k_ln": options.k_norm}
         for name, parameter in self.module.named_parameters():
             owner, field = name.split(".")
-            options.setdefault(ours[owner], {})[field] = self.library.upload(parameter, case.dtype)
+            setattr(ours[owner], field, self.device.upload(parameter, case.dtype))
         return options
 
     def create_cache(self) -> Any:
         if not self.case.cache:
-            return self.library.ffi.NULL
-        options = {"batch": BATCH, "heads": self.heads, "kv_heads": self.kv_heads, "dim": DIM}
-        budget = 1 << 20 if self.case.cache == "host" else 0
-        options |= {"type": self.library.type_of(self.case.dtype), "device_budget": budget}
-        return self.library.create("far_kv_cache", options)
+            return None
+        options = far.far_kv_cache_options(batch=BATCH, heads=self.heads, kv_heads=self.kv_heads, dim=DIM)
+        options.type = TYPES[self.case.dtype]
+        options.device_budget = 1 << 20 if self.case.cache == "host" else 0
+        return self.device.create("far_kv_cache", options)
 
-    def rotation(self, first: int, end: int, step: dict[str, Any]) -> dict[str, Any] | None:
-        kind, c = self.case.rope, self.library.c
+    def rotation(self, first: int, end: int, step: Any) -> dict[str, Any] | None:
+        kind = self.case.rope
         if not kind:
             return None
-        step["rope"] = rope = self.library.ffi.new("far_rope *")
+        rope = far.far_rope()
+        step.rope = ctypes.pointer(rope)
         if not kind.startswith("hf"):
             if kind == "xpos":
                 rope.xpos_base, rope.xpos_center = XPOS_BASE, TABLE_LENGTH // 2
@@ -200,26 +175,29 @@ class Trial:
 
         rotary = llama.LlamaRotaryEmbedding(DIM)
         if kind == "hf linear":
-            rope.scaling, rope.factor = c.FAR_ROPE_LINEAR, 2
+            rope.scaling, rope.factor = far.FAR_ROPE_LINEAR, 2
             rotary = llama.LlamaLinearScalingRotaryEmbedding(DIM, scaling_factor=2)
         if kind == "hf dynamic":
-            rope.scaling, rope.factor, rope.trained_length, rope.length = c.FAR_ROPE_DYNAMIC, 2, TRAINED_LENGTH, end
+            rope.scaling, rope.factor, rope.trained_length, rope.length = far.FAR_ROPE_DYNAMIC, 2, TRAINED_LENGTH, end
             rotary = llama.LlamaDynamicNTKScalingRotaryEmbedding(DIM, TRAINED_LENGTH, scaling_factor=2)
         positions = (torch.arange(TOKENS) - (~self.usable).cumsum(1)).clamp(min=0)[:, first:end]
-        step["positions"] = {"ids": self.library.upload(positions[:, None, :, None], torch.int32)}
+        step.positions.ids = self.device.upload(positions[:, None, :, None], torch.int32)
         return {"impl": "hf", "rotary_emb": rotary, "seq_len": end, "offset_info": positions}
 
-    def bias(self, first: int, end: int, attention: dict[str, Any]) -> Tensor | None:
-        kind, upload = self.case.bias, self.library.upload
+    def bias(self, first: int, end: int, attention: Any) -> Tensor | None:
+        kind, upload = self.case.bias, self.device.upload
         if not kind:
             return None
         if kind == "oversized":
             bias = torch.randn(BATCH, 1, TABLE_LENGTH, TABLE_LENGTH)
-            attention["bias"] = upload(bias)
+            attention.bias = upload(bias)
             return bias
         if kind.startswith("alibi"):
             bias = self.mpt.build_alibi_bias(self.heads, TABLE_LENGTH, full=not self.case.causal)
-            attention |= {"alibi": {"max_bias": 8}} if kind == "alibi" else {"bias": upload(bias)}
+            if kind == "alibi":
+                attention.alibi.max_bias = 8
+            else:
+                attention.bias = upload(bias)
             return bias
 
         # MPT's model folds these two into the bias.
@@ -227,24 +205,27 @@ class Trial:
         if kind == "prefix":
             prefix = keys < torch.tensor([20, 33]).view(BATCH, 1, 1, 1)
             seen = prefix | (keys <= torch.arange(first, end)[:, None])
-            attention |= {"causal": True, "prefix": upload(prefix)}
+            attention.causal, attention.prefix = True, upload(prefix)
         else:
             ids = (keys // torch.tensor([25, 40]).view(BATCH, 1, 1, 1)).mT.int()
             seen = ids[:, :, first:] == ids.mT
-            attention |= {"q_sequence_ids": upload(ids[:, :, first:]), "k_sequence_ids": upload(ids)}
+            attention.q_sequence_ids, attention.k_sequence_ids = upload(ids[:, :, first:]), upload(ids)
         return torch.zeros(seen.shape).masked_fill(~seen, -torch.inf)
 
     def errors(self, first: int, end: int) -> dict[str, float]:
         """Takes the tokens from `first` to `end` as one step, and gives the worst row's relative errors."""
-        case, library = self.case, self.library
+        case, device = self.case, self.device
         x = torch.randn(BATCH, end - first, self.heads * DIM).to(case.dtype)
         causal = case.causal and case.bias != "prefix"
-        attention: dict[str, Any] = {"causal": causal, "scale": {"value": case.softmax_scale or 0}}
-        step = {"x": library.upload(x[:, None]), "y": library.upload(x[:, None]), "cache": self.cache}
+        step = far.far_layer_step(x=device.upload(x[:, None]), y=device.upload(x[:, None]), cache=self.cache)
+        attention = step.attention
+        attention.causal = causal
+        if case.softmax_scale:
+            attention.scale = (case.softmax_scale, True)
         if case.padding:
-            attention["mask"] = library.upload(self.usable[:, None, None, :end])
+            attention.mask = device.upload(self.usable[:, None, None, :end])
         if case.needs_weights:
-            attention["matrix"] = library.upload(torch.full((BATCH, self.heads, end - first, end), torch.nan))
+            attention.matrix = device.upload(torch.full((BATCH, self.heads, end - first, end), torch.nan))
 
         y, weights, self.past = self.module(
             x.double(),
@@ -255,16 +236,15 @@ class Trial:
             is_causal=causal,
             needs_weights=case.needs_weights,
         )
-        ours = library.ffi.new("far_layer_step *", step | {"attention": attention})
-        library.check(library.c.far_layer_forward(self.layer, ours, library.ffi.NULL))
+        far.far_layer_forward(self.layer, step, None)
 
         # Where a query sees no key, MPT averages V and the library gives zeros.
         blind = ~self.usable[:, first:end] & (causal and case.padding == "left")
         y[blind] = self.module.out_proj(torch.zeros_like(y[blind]))
-        errors = {"y": worst_row(library.download(step["y"])[:, 0], y)}
+        errors = {"y": worst_row(device.download(step.y)[:, 0], y)}
         if case.needs_weights:
             weights.transpose(1, 2)[blind] = 0
-            errors["weights"] = worst_row(library.download(attention["matrix"]), weights)
+            errors["weights"] = worst_row(device.download(attention.matrix), weights)
         return errors
 
 
@@ -279,31 +259,36 @@ def cases(count: int, seed: int) -> Iterator[Case]:
         yield Case(**{option: choose(values) for option, values in CHOICES.items()})
 
 
+def judge(mpt: Any, context: Any, case: Case) -> list[tuple[str, float]]:
+    """With a cache, the tokens come in three steps."""
+    cuts = [0, TOKENS - 10, TOKENS - 9, TOKENS] if case.cache else [0, TOKENS]
+    with ExitStack() as resources:
+        trial = Trial(mpt, Device(context, resources), case)
+        return [error for first, end in pairwise(cuts) for error in trial.errors(first, end).items()]
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("library", help="the path of libfarattn-model.so")
     parser.add_argument("attention", type=Path, help="the path of MPT's attention.py")
     parser.add_argument("--cases", type=int, default=300)
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
-    mpt, library = load_mpt(arguments.attention), Library(arguments.library)
+    mpt = load_mpt(arguments.attention)
     torch.manual_seed(arguments.seed)
     torch.set_grad_enabled(False)
     warnings.filterwarnings("ignore", "Propagating key_padding_mask")
 
     worst: dict[tuple[str, str], float] = {}
     failures = 0
-    for case in cases(arguments.cases, arguments.seed):
-        with library.resources:
-            trial = Trial(mpt, library, case)
-            cuts = [0, TOKENS - 10, TOKENS - 9, TOKENS] if case.cache else [0, TOKENS]
-            errors = [error for first, end in pairwise(cuts) for error in trial.errors(first, end).items()]
-        for output, error in errors:
-            key = (TYPES[case.dtype].lower(), output)
-            worst[key] = max(worst.get(key, 0), error)
-        if max(error for _, error in errors) > BOUNDS[case.dtype]:
-            failures += 1
-            print(f"{vars(case)} errs by {errors}", flush=True)
+    with handle("far_context", None) as context:
+        for case in cases(arguments.cases, arguments.seed):
+            errors = judge(mpt, context, case)
+            for output, error in errors:
+                key = (str(case.dtype), output)
+                worst[key] = max(worst.get(key, 0), error)
+            if max(error for _, error in errors) > BOUNDS[case.dtype]:
+                failures += 1
+                print(f"{vars(case)} errs by {errors}", flush=True)
     for (dtype, output), error in sorted(worst.items()):
         print(f"{dtype}: the worst row of {output} errs by {error:.1e}")
     print(f"{arguments.cases - failures} of {arguments.cases} cases match MPT")

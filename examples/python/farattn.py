@@ -16,7 +16,9 @@ from typing import Any
 
 from pycparser import CParser, c_ast
 
-HEADERS = "".join(f"#include <farattn/{name}.h>\n" for name in ("farattn", "patterns", "stream_cache"))
+HEADERS = "".join(
+    f"#include <farattn/{name}.h>\n" for name in ("farattn", "layer", "patterns", "search", "tuning_file")
+)
 
 C_TYPES = {
     "void": None,

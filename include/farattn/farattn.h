@@ -1,4 +1,4 @@
-/* farattn: long-context attention on any OpenCL device. This header includes all the others. */
+/* farattn: long-context attention on any OpenCL device. This header includes all of libfarattn's. */
 #ifndef FARATTN_FARATTN_H
 #define FARATTN_FARATTN_H
 
