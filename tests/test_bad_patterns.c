@@ -1,8 +1,6 @@
 /* Every bad argument of a sparse call gets an error that names it, and nothing is written. */
 #include "support/harness.h"
 
-#define CONTEXT (rig.contexts[FAR_PATH_AUTO])
-
 enum { LINES, STREAM, DENSE, BLOCKS, DILATED, MORE_BLOCKS, HEADS }; /* the heads of both cases */
 
 enum { QUERIES = 130, KEYS = QUERIES + 128 };

@@ -4,8 +4,6 @@
 
 #include <math.h>
 
-#define CONTEXT (rig.contexts[FAR_PATH_AUTO])
-
 enum { QUERIES = 20, KEYS = 50, WINDOW = 10 };
 
 /* A valid rotation and a valid attention with the same rope, whose keys stand where the rotation's tokens do. */

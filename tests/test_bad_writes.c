@@ -4,8 +4,6 @@
 
 #include <math.h>
 
-#define CONTEXT (rig.contexts[FAR_PATH_AUTO])
-
 static void expect_refused(const test_write *w, const far_kv_write *call, const char *cause)
 {
     expect_invalid(far_write_kv(CONTEXT, call, NULL), cause);

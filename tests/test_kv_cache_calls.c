@@ -6,8 +6,6 @@
 #include <math.h>
 #include <time.h>
 
-#define CONTEXT (rig.contexts[FAR_PATH_AUTO])
-
 static void expect_only_enqueues(void)
 {
     ck_assert_int_eq(shim_count(SHIM_BUFFER) + shim_count(SHIM_BUILD), 0);

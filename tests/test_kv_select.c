@@ -6,8 +6,6 @@
 
 #include <math.h>
 
-#define CONTEXT (rig.contexts[FAR_PATH_AUTO])
-
 enum { BATCH = 2, HEADS = 3, DEFAULT_WINDOW = 32 };
 
 typedef struct selection_case {

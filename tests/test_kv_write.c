@@ -8,8 +8,6 @@
 #include <float.h>
 #include <math.h>
 
-#define CONTEXT (rig.contexts[FAR_PATH_AUTO])
-
 enum { BLOCK = 32 };
 
 static void write_and_judge(far_context *context, const test_write *w)

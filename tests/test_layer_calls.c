@@ -6,8 +6,6 @@
 #include <math.h>
 #include <stdlib.h>
 
-#define CONTEXT (rig.contexts[FAR_PATH_AUTO])
-
 static const layer_case usual = {
     {"usual", 70, 70, {.causal = true}, .heads = 6, .kv_heads = 3}, {.clip_qkv = 2}, .biased = true, .rotates = true};
 

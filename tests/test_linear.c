@@ -6,8 +6,6 @@
 
 #include <math.h>
 
-#define CONTEXT (rig.contexts[FAR_PATH_AUTO])
-
 /* Of the terms' magnitudes. Tensor cores truncate each sum to f32. */
 static const double summing_bound = 2e-6;
 

@@ -6,8 +6,6 @@
 #include <farattn/stream_cache.h>
 #include <malloc.h>
 
-#define CONTEXT (rig.contexts[FAR_PATH_AUTO])
-
 enum {
     STEPS = 100000,
     WARM_STEPS = 2000,

@@ -6,8 +6,6 @@
 
 #include <math.h>
 
-#define CONTEXT (rig.contexts[FAR_PATH_AUTO])
-
 /* A few operations in f32, relative to what a normalised element was made from. */
 static const double arithmetic_bound = 2e-6;
 

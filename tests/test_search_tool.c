@@ -192,9 +192,7 @@ START_TEST(other_files_are_left_alone)
 }
 END_TEST
 
-static const struct {
-    const char *arguments, *message;
-} bad_commands[] = {
+static const bad_command bad_commands[] = {
     {"model", "--out is missing"},
     {SEARCH, "no folder is given"},
     {"--out out.json --method v3 model", "one of v1, v2"},
@@ -214,7 +212,7 @@ static const struct {
 START_TEST(bad_commands_are_refused)
 {
     capture_two_layers();
-    expect_refused(bad_commands[_i].arguments, 2, bad_commands[_i].message);
+    expect_refused(bad_commands[_i].arguments, 2, bad_commands[_i].cause);
     ck_assert(!exists("out.json.journal"));
 }
 END_TEST

@@ -77,9 +77,7 @@ START_TEST(the_worst_case_runs_again_from_its_line)
 }
 END_TEST
 
-static const struct {
-    const char *arguments, *cause;
-} bad_commands[] = {
+static const bad_command bad_commands[] = {
     {"--count 3", "need --sweep"},
     {"--sweep causal-4k", "draws its own"},
     {"--sweep --dtype f32", "draws its own"},

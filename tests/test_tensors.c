@@ -1,8 +1,6 @@
 /* Making, slicing, uploading and downloading tensors. */
 #include "support/harness.h"
 
-#define CONTEXT (rig.contexts[FAR_PATH_AUTO])
-
 static const far_type types[] = {FAR_F32, FAR_F16, FAR_BF16};
 static const int64_t shape[FAR_AXES] = {2, 3, 5, 7};
 enum { ELEMENTS = 2 * 3 * 5 * 7, TYPE_PAIRS = COUNT(types) * COUNT(types) };

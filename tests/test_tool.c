@@ -120,9 +120,7 @@ START_TEST(damaged_files_are_refused)
 }
 END_TEST
 
-static const struct bad_command {
-    const char *arguments, *cause;
-} bad_commands[] = {
+static const bad_command bad_commands[] = {
     {"", "usage"},
     {"walk", "unknown command 'walk'"},
     {"run --q q --k k --out out", "--v is missing"},

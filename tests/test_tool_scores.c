@@ -87,9 +87,7 @@ START_TEST(run_applies_masks_and_score_options)
 }
 END_TEST
 
-static const struct bad_command {
-    const char *arguments, *cause;
-} bad_commands[] = {
+static const bad_command bad_commands[] = {
     {RUN "--mask lengths", "holds int32"},
     {RUN "--mask deep", "has 5 axes"},
     {RUN "--mask huge", "holds 1e+300, which is too large for f32"},

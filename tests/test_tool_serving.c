@@ -66,7 +66,7 @@ START_TEST(report_and_picture_follow_the_lengths)
 }
 END_TEST
 
-static const struct bad_command {
+static const struct {
     const char *arguments, *cause;
     int64_t second_length;
 } bad_commands[] = {

@@ -244,7 +244,7 @@ START_TEST(large_pictures_show_density)
 }
 END_TEST
 
-static const char *const bad_commands[][2] = {
+static const bad_command bad_commands[] = {
     {RUN "--vertical-slash 40", "takes V,S"},
     {RUN "--vertical-slash 40,-1", "neither negative"},
     {RUN "--block-sparse 0", "at least 1"},
@@ -293,7 +293,7 @@ static const char *const bad_commands[][2] = {
 START_TEST(bad_sparse_commands_are_refused)
 {
     save_files();
-    expect_error(bad_commands[_i][0], 2, bad_commands[_i][1]);
+    expect_error(bad_commands[_i].arguments, 2, bad_commands[_i].cause);
 }
 END_TEST
 

@@ -326,9 +326,7 @@ START_TEST(tune_searches_and_keeps_other_entries)
 }
 END_TEST
 
-static const struct {
-    const char *arguments, *cause;
-} bad_commands[] = {
+static const bad_command bad_commands[] = {
     {"tune", "--out"},
     {"tune --out missing/tuned", "missing/tuned"},
     {"tune no-such --out tuned", "unknown workload"},
@@ -338,9 +336,7 @@ static const struct {
 START_TEST(tune_refuses_before_it_searches)
 {
     enter_new_folder();
-    const process ended = tool(bad_commands[_i].arguments);
-    ck_assert_int_eq(ended.status, 2);
-    expect_contains(ended.errors, bad_commands[_i].cause);
+    expect_error(bad_commands[_i].arguments, 2, bad_commands[_i].cause);
 }
 END_TEST
 

@@ -3,8 +3,6 @@
 
 #include "harness.h"
 
-#define CONTEXT (rig.contexts[FAR_PATH_AUTO])
-
 /* Applies the changes to `a`, a copy of the call of problem `p`. */
 #define REFUSED(cause, ...) \
     do { \

@@ -18,6 +18,8 @@ typedef struct test_rig {
 
 extern test_rig rig;
 
+#define CONTEXT (rig.contexts[FAR_PATH_AUTO])
+
 /* Prints the device and paths, or why there are none. */
 bool rig_open(void);
 

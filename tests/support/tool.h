@@ -32,6 +32,10 @@ process tool_on_device(const char *arguments);
 json_t *bench_json(const char *arguments);
 double json_figure(const json_t *object, const char *key);
 
+typedef struct bad_command {
+    const char *arguments, *cause;
+} bad_command;
+
 /* Requires an error that names its cause, keeps the earlier output and leaves no file behind. */
 process expect_error(const char *arguments, int status, const char *cause);
 
