@@ -1,6 +1,6 @@
 /* Ring attention over MPI: causal attention on a sequence that is spread over several devices, and then a decode step.
  *
- *     mpicc ring.c $(pkg-config --cflags --libs farattn) -lm && mpirun -n 4 ./a.out
+ *     mpicc ring.c $(pkg-config --cflags --libs farattn) -lm && mpirun -n 2 ./a.out
  *
  * Tokens are dealt out like cards: rank r holds the stripe r, r + ranks, r + 2 ranks... Every stripe's queries then see
  * half of every stripe's keys, so the ranks have equal work in each round. With whole blocks, half would be idle. */

@@ -1,4 +1,4 @@
-/* Results worked out by hand, from inputs on which other attention libraries have failed. They hold the reference to
+/* Results in closed form, for inputs on which other attention libraries have failed. They hold the reference to
  * account as much as the kernels. */
 #include "support/batch_harness.h"
 

@@ -1,4 +1,4 @@
-/* The sparse reference against sets worked out by hand, and its two views of a pattern against each other. */
+/* The sparse reference against sets that are written out, and its two views of a pattern against each other. */
 #include "support/harness.h"
 
 typedef struct key_range {

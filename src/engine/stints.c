@@ -17,7 +17,7 @@ far_stints far_stints_of(const far_context *context, far_load load)
 {
     double budget = context->options.max_launch_ms;
     if (load.mean_ms != 0 && MIN_WAVES * load.item_ms <= budget) {
-        budget -= 2 * load.item_ms; /* that wave, and one that starts last */
+        budget -= 2 * load.item_ms; /* for the wave that the mean leaves out, and a long item that starts last */
         load.item_ms = fmin(load.mean_ms, load.item_ms);
         load.segments = 0;
     }

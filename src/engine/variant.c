@@ -72,8 +72,7 @@ void far_define_format(far_text *source, const char *name, far_format format)
                    format.width, name, far_type_name((far_type)format.type));
 }
 
-/* An item of the tensor-core paths is short enough: on an H100 a million keys take 14 ms. One that sums lines has only
- * FAR_LAST_QUERIES slots. */
+/* An item of the tensor-core paths is short enough, and one that sums lines has only FAR_LAST_QUERIES slots. */
 int far_paused_bytes(const far_variant *variant)
 {
     enum { WALK_AND_SUMS = 384, MORE_COLUMNS = 8 }; /* what a work-item, and a row, hold besides o at most */
