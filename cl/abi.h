@@ -85,7 +85,7 @@ enum {
     FAR_ALIGNED, /* every row starts on a multiple of far_row_alignment() */
 };
 
-enum { FAR_PIECE_BYTES = 16 };
+enum { FAR_PIECE_BYTES = 16, FAR_LINE_BYTES = 128 }; /* the latter of an NVIDIA GPU's caches */
 enum { FAR_QUANT_BLOCK = 32 }; /* elements of q8_0 and q4_0 that share an f16 step, which precedes them */
 
 static inline int far_is_blocked(int type) { return type == FAR_Q8_0 || type == FAR_Q4_0; }
@@ -242,16 +242,21 @@ typedef struct far_band {
 } far_band;
 
 enum {
-    FAR_MAX_TILE_KEYS = 256,     /* of any path. Arrays that are read in whole tiles are padded by this much. */
-    FAR_STEP_ROWS = 16,          /* for each KV head, that the kernels for steps hold */
-    FAR_ROW_THREADS = 32,        /* that share a row in the kernels that belong to no path */
-    FAR_SPARSE_TILE = 64,        /* the rows and keys by which vertical-slash is defined */
-    FAR_LAST_QUERIES = 64,       /* from which lines are estimated */
-    FAR_FORCED_COLUMNS = 30,     /* which the estimate always takes */
-    FAR_MIN_STRIP_ROWS = 16,     /* of a block whose diagonals are summed: see cl/weights.cl */
-    FAR_BLOCKS_TOGETHER = 8,     /* query blocks that one work-group scores, sharing its reads of the pooled keys */
-    FAR_KEY_BLOCKS_TOGETHER = 4, /* that one work-item scores, sharing its reads of the pooled queries */
+    FAR_MAX_TILE_KEYS = 256, /* of any path. Arrays that are read in whole tiles are padded by this much. */
+    FAR_STEP_ROWS = 16,      /* for each KV head, that the kernels for steps hold */
+    FAR_ROW_THREADS = 32,    /* that share a row in the kernels that belong to no path */
+    FAR_SPARSE_TILE = 64,    /* the rows and keys by which vertical-slash is defined */
+    FAR_LAST_QUERIES = 64,   /* from which lines are estimated */
+    FAR_FORCED_COLUMNS = 30, /* which the estimate always takes */
+    FAR_MIN_STRIP_ROWS = 16, /* of a block whose diagonals are summed: see cl/weights.cl */
+    FAR_BLOCKS_TOGETHER = 8, /* query blocks that one work-group scores, sharing its reads of the pooled keys */
 };
+
+/* A work-item scores four key blocks at once, as a float4, so their rows are padded. */
+static inline int far_padded_key_blocks(int keys, int block_size)
+{
+    return (keys + 4 * block_size - 1) / (4 * block_size) * 4;
+}
 
 /* Where a head's lines or blocks come from. */
 enum { FAR_ESTIMATED, FAR_GIVEN, FAR_DILATED };

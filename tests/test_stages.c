@@ -48,6 +48,7 @@ static const staged_case staged_cases[] = {
     {{"decode", 1, .heads = 4, .kv_heads = 1}, 3, {{5000}, {3}, {4100, {LOCAL(3000)}}}},
     {{"a short step", 4, .heads = 4, .kv_heads = 1}, 2, {{2100, {DISTANT(9)}}, {2100, {LOCAL(9), .sinks = 2}}}},
     {{"sinks that many queries see", 1100, .heads = 1}, 1, {{1150, {LOCAL(50), .sinks = 3}}}},
+    {{"invariant sinks", 300, .heads = 1}, 1, {{300, {LOCAL(20), .sinks = 3, .batch_invariant = true}}}},
     {{"many queries of few keys", 1100, .heads = 1}, 2, {{9}, {20, {LOCAL(5), .sinks = 30, .q_offset = FAR_SET(-7)}}}},
     {{"a later stage dominates", 70}, 2, {{100, .values = SUNKEN_LOGITS}, {100}}},
     {{"an earlier stage dominates", 70}, 2, {{100, .values = FALLING_LOGITS}, {100}}},

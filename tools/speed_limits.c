@@ -44,20 +44,28 @@ static outcome measure_dense(const yardsticks *self, dense_speed *kind)
 
 static int64_t round_dim(int64_t dim) { return (dim + ROUND_DIM - 1) / ROUND_DIM * ROUND_DIM; }
 
+static outcome find_dense(yardsticks *self, dense_speed *kind)
+{
+    for (const dense_speed *d = self->dense; d < self->dense + self->dense_count; d++)
+        if (d->path == kind->path && d->is_f32 == kind->is_f32 && d->dim == kind->dim && d->v_dim == kind->v_dim) {
+            *kind = *d;
+            return DONE;
+        }
+    TRY(measure_dense(self, kind));
+    if (self->dense_count < MOST_DENSE_SPEEDS)
+        self->dense[self->dense_count++] = *kind;
+    return DONE;
+}
+
 /* Pairs a second, on the workload's path and with its head dims. Those are rounded up, or odd ones would hide. */
 static outcome dense_rate(yardsticks *self, const workload_shape *s, const measurement *result, double *rate)
 {
-    dense_speed kind = {result->report.path, result->kv_type == FAR_F32, round_dim(s->dim),
-                        round_dim(s->v_dim ? s->v_dim : s->dim)};
-    for (const dense_speed *d = self->dense; d < self->dense + self->dense_count; d++)
-        if (d->path == kind.path && d->is_f32 == kind.is_f32 && d->dim == kind.dim && d->v_dim == kind.v_dim)
-            kind = *d;
-    if (kind.tflops == 0) {
-        TRY(measure_dense(self, &kind));
-        if (self->dense_count < MOST_DENSE_SPEEDS)
-            self->dense[self->dense_count++] = kind;
-    }
-    *rate = kind.tflops * 1e12 / (2.0 * (double)(kind.dim + kind.v_dim));
+    dense_speed usual = {result->report.path, result->kv_type == FAR_F32, USUAL_DIM, USUAL_DIM};
+    TRY(find_dense(self, &usual));
+    dense_speed own = {usual.path, usual.is_f32, round_dim(s->dim), round_dim(s->v_dim ? s->v_dim : s->dim),
+                       0,          usual.tflops};
+    TRY(find_dense(self, &own));
+    *rate = own.tflops * 1e12 / (2.0 * (double)(own.dim + own.v_dim));
     return DONE;
 }
 

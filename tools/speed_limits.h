@@ -11,6 +11,7 @@ typedef struct dense_speed {
     bool is_f32;
     int64_t dim, v_dim;
     double tflops;
+    double usual_tflops; /* at dim 128, or 0 if this is that */
 } dense_speed;
 
 enum { MOST_DENSE_SPEEDS = 128 };

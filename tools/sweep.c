@@ -177,10 +177,10 @@ static void print_summary(const sweep *self)
     const yardsticks *y = &self->yardsticks;
     printf("\nYardsticks: reading %.1f GB/s, a launch %.1f us, its enqueue %.1f us", y->read_gb_per_s,
            1e3 * y->launch_ms, 1e3 * y->enqueue_ms);
-    printf("\n\n%-8s%6s%6s%7s%9s\n", "path", "type", "dim", "v dim", "TFLOP/s");
+    printf("\n\n%-8s%6s%6s%7s%9s%12s\n", "path", "type", "dim", "v dim", "TFLOP/s", "/ dim 128's");
     for (const dense_speed *d = y->dense; d < y->dense + y->dense_count; d++)
-        printf("%-8s%6s%6" PRId64 "%7" PRId64 "%9.3g\n", far_path_name(d->path), d->is_f32 ? "f32" : "f16", d->dim,
-               d->v_dim, d->tflops);
+        printf("%-8s%6s%6" PRId64 "%7" PRId64 "%9.3g%12.2f\n", far_path_name(d->path), d->is_f32 ? "f32" : "f16",
+               d->dim, d->v_dim, d->tflops, d->usual_tflops > 0 ? d->tflops / d->usual_tflops : 1);
 
     const far_path forced = self->on->settings.path;
     for (const ranking *r = self->rankings; r < self->rankings + RANKINGS; r++) {

@@ -1,10 +1,7 @@
 /* Lists each query block's key blocks, FAR_BLOCKS_TOGETHER query blocks at a time. Each work-group takes many such
  * turns with the same few rows of scores, which keeps the memory linear in the tokens. */
 
-INLINE int padded_key_blocks(const job *j)
-{
-    return ROUND_UP(DIVIDE_UP(j->grid.keys, j->sparse.block_size), FAR_KEY_BLOCKS_TOGETHER);
-}
+INLINE int padded_key_blocks(const job *j) { return far_padded_key_blocks(j->grid.keys, j->sparse.block_size); }
 
 /* Scores the pooled keys below `end` against the query blocks from `first` on. */
 INLINE void score_blocks(const job *j, const piece *p, int first, int end, global float4 *scores)

@@ -8,7 +8,7 @@
 INLINE int lister(void) { return get_local_id(0) % LIST_THREADS; }
 
 typedef struct {
-    uint counts[WINDOW_WORDS]; /* a histogram of digits, or the bitmap */
+    uint counts[LARGER(WINDOW_WORDS, DIGITS)]; /* a histogram of digits, or the bitmap */
     uint shares[LIST_THREADS], group_shares[DIVIDE_UP(LIST_THREADS, 16)];
     uint digit, wanted;
 } list_memory;

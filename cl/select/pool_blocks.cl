@@ -53,5 +53,5 @@ KERNEL pool_blocks(JOB_ARGUMENTS)
              pooled_q + (long)(p.index - place) * j.q.format.width + place, FAR_BLOCKS_TOGETHER);
     if (p.head % j.grid.k_group == 0)
         pool(&j, &j.k, &p, own.k_first, own.sizes.keys, pooled_k + p.index,
-             ROUND_UP(key_blocks, FAR_KEY_BLOCKS_TOGETHER));
+             far_padded_key_blocks(j.grid.keys, j.sparse.block_size));
 }

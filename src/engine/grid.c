@@ -52,11 +52,13 @@ static int choose_pack(const far_task *task, const far_tiles *tiles)
     return best;
 }
 
+bool far_grid_splits_scores(const far_task *task) { return !far_task_is_ragged(task) && !task->is_invariant; }
+
 /* Batch-invariant prompts stay whole, as cutting each as if it were alone would take far too much scratch. */
 static bool may_split(const far_task *task, const far_variant *variant)
 {
     if (variant->loop == FAR_LOOP_KEY_SCORES)
-        return !far_task_is_ragged(task) && !task->is_invariant;
+        return far_grid_splits_scores(task);
     return variant->loop == FAR_LOOP_ATTEND && far_walk_splits(task->walk) &&
            (task->kind == FAR_STEPS || !task->is_invariant);
 }

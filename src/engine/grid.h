@@ -9,4 +9,7 @@
 far_status far_grid_run(far_submission *submission, far_kernel *kernel, const far_variant *variant,
                         const far_task *task);
 
+/* Whether a launch for key scores may split its queries. */
+bool far_grid_splits_scores(const far_task *task);
+
 #endif

@@ -30,7 +30,8 @@ static far_status score_sinks_apart(far_submission *submission, far_task *task)
 static bool has_long_sinks(const far_task *task)
 {
     const far_band *band = &task->params.band;
-    return band->sink_rows && !far_task_is_ragged(task) && task->params.grid.keys / 4 > (int64_t)band->high - band->low;
+    return band->sink_rows && far_grid_splits_scores(task) &&
+           task->params.grid.keys / 4 > (int64_t)band->high - band->low;
 }
 
 far_status far_engine_weights(far_submission *submission, const far_task *task, int *strip_rows)

@@ -5,7 +5,6 @@
 enum {
     WARP = 32,
     WARP_ROWS = 16,
-    LINE_BYTES = 128,
     MAX_WARP_DIM = 256,         /* of which one warp's registers hold Q and o */
     PORTABLE_BYTES = 48 << 10,  /* of local memory, which every driver grants */
     STREAMING_BYTES = 64 << 10, /* of stages, which cover the latency of an H100's memory */
@@ -78,7 +77,7 @@ static int padded_pitch(int type, int width)
 static int stage_pitch(far_format format, int width)
 {
     const int bytes = far_row_bytes(format.type, width);
-    const bool has_whole_lines = bytes % LINE_BYTES == 0 && !far_is_blocked(format.type);
+    const bool has_whole_lines = bytes % FAR_LINE_BYTES == 0 && !far_is_blocked(format.type);
     return has_whole_lines || format.layout < FAR_CONTIGUOUS ? bytes : padded_pitch(format.type, width);
 }
 
@@ -104,16 +103,23 @@ static void choose_pitches(const far_variant *variant, far_tiles *tiles)
     }
 }
 
-static int stage_bytes(far_tiles tiles) { return tiles.keys * (tiles.stage_pitches[0] + tiles.stage_pitches[1]); }
 static int teams_of(far_tiles tiles)
 {
     return tiles.threads / (WARP * tiles.deep) / (tiles.block_rows / (WARP_ROWS * tiles.tall));
 }
 
+static int stage_bytes(far_tiles tiles)
+{
+    const int teams = teams_of(tiles);
+    const int64_t keys = tiles.keys / teams;
+    return teams * (int)(far_round_up(keys * tiles.stage_pitches[0], FAR_LINE_BYTES) +
+                         far_round_up(keys * tiles.stage_pitches[1], FAR_LINE_BYTES));
+}
+
 /* The local memory besides the stages. */
 static int fixed_bytes(const far_variant *variant, far_tiles tiles)
 {
-    int fixed = DRIVER_BYTES + tiles.keys * tiles.spare_pitch + 2 * LINE_BYTES;
+    int fixed = DRIVER_BYTES + tiles.keys * tiles.spare_pitch + 2 * FAR_LINE_BYTES;
     if (!tiles.q_in_registers)
         fixed += tiles.block_rows * padded_width(variant->k, tiles.deep) * (int)sizeof(short);
     if (tiles.deep > 1) /* partial_scores */

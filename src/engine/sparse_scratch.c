@@ -52,7 +52,7 @@ static void lay_out_blocks(far_sparse_layout *layout, const far_task *task, far_
     const far_grid *grid = &task->params.grid;
     far_sparse_scratch *arrays = &layout->arrays;
     const int64_t query_blocks = far_divide_up(grid->queries, arrays->block_size);
-    const int64_t key_blocks = far_round_up(far_divide_up(grid->keys, arrays->block_size), FAR_KEY_BLOCKS_TOGETHER);
+    const int64_t key_blocks = far_padded_key_blocks(grid->keys, arrays->block_size);
     const int dim = task->params.views[FAR_SLOT_Q].format.width;
 
     /* As many as fill the device, but no more than keep their scores near the size of the pooled blocks. */

@@ -130,7 +130,9 @@ static far_status locate(const far_context *context, far_operand *operand)
 
     operand->root = parent ? parent : tensor->buffer;
     operand->start = origin + tensor->offset;
-    operand->misalignment = ((uintptr_t)host + tensor->offset) % FAR_PIECE_BYTES;
+
+    /* The device may read a host pointer's memory, or an aligned copy of it. */
+    operand->misalignment = ((uintptr_t)host | tensor->offset) % FAR_PIECE_BYTES;
     return FAR_OK;
 }
 

@@ -300,7 +300,8 @@ static bool copies_keys(const far_attention *call)
     if (!call->rerope || call->rerope->distant_k.type)
         return false;
     const bool scattered = lists && (lists->page_table.type || lists->k_starts.type);
-    return is_quantised(call->k.type) || (lists && lists->vllm_layout) || (scattered && call->rerope->leak != 0);
+    return is_quantised(call->k.type) || (lists && lists->vllm_layout && call->k.shape[FAR_TOKENS] > 1) ||
+           (scattered && call->rerope->leak != 0);
 }
 
 static bool fits_hopper(const far_tensor *tensor)

@@ -1,11 +1,10 @@
 /* The mma path's local memory, and where the bytes of K and V lie in it. The host works out the pitches, in bytes: see
  * src/engine/path_mma.c. That of a stage is 0 for rows that pass it by. */
 
-#define LINE_BYTES 128
-#define K_STAGE_BYTES ROUND_UP(WARP_KEYS *K_STAGE_PITCH, LINE_BYTES)
-#define STAGE_BYTES (K_STAGE_BYTES + ROUND_UP(WARP_KEYS * V_STAGE_PITCH, LINE_BYTES))
+#define K_STAGE_BYTES ROUND_UP(WARP_KEYS *K_STAGE_PITCH, FAR_LINE_BYTES)
+#define STAGE_BYTES (K_STAGE_BYTES + ROUND_UP(WARP_KEYS * V_STAGE_PITCH, FAR_LINE_BYTES))
 
-typedef struct __attribute__((aligned(LINE_BYTES))) {
+typedef struct __attribute__((aligned(FAR_LINE_BYTES))) {
     uchar bytes[STAGES * STAGE_BYTES + WARP_KEYS * SPARE_PITCH];
 } team_memory;
 
@@ -48,7 +47,7 @@ INLINE uint offset_in(area a, uint row, uint byte)
 {
     if (a.as_page)
         return row / 16 * 16 * a.pitch + (byte / FAR_PIECE_BYTES * 16 + row % 16) * FAR_PIECE_BYTES;
-    return row * a.pitch + (a.pitch % LINE_BYTES ? byte : byte ^ row % 8 * FAR_PIECE_BYTES);
+    return row * a.pitch + (a.pitch % FAR_LINE_BYTES ? byte : byte ^ row % 8 * FAR_PIECE_BYTES);
 }
 
 /* There a piece has eight keys of one column. */
@@ -61,10 +60,10 @@ INLINE uint octet_offset(area a, uint octet, uint column)
  * divide the columns, `byte` is below that power, and one register then serves all those addresses. */
 INLINE uint address_in(area a, uint row, uint byte, int rows, int bytes)
 {
-    const int in_line = bytes % LINE_BYTES, beyond = rows * a.pitch + bytes - in_line;
+    const int in_line = bytes % FAR_LINE_BYTES, beyond = rows * a.pitch + bytes - in_line;
     if (a.as_page)
         return local_address(a.bytes) + offset_in(a, row, byte) + offset_in(a, rows, bytes);
-    if (DEEP > 1 || a.pitch % LINE_BYTES)
+    if (DEEP > 1 || a.pitch % FAR_LINE_BYTES)
         return local_address(a.bytes) + offset_in(a, row, byte + in_line) + beyond;
     return ((local_address(a.bytes) + offset_in(a, row, byte)) ^ in_line) + beyond;
 }
