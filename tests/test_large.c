@@ -168,7 +168,7 @@ static void repeat_attention(const void *row, far_path path)
     spec.without_lse = true;
     test_problem p = problem_create(spec);
     far_attention *a = &p.call;
-    far_context *context = context_on(rig.queue, path, NULL);
+    far_context *context = context_on(rig.queue, (int)path, NULL);
     expect_any_batch(&(subject){run_attention, context, a, {&a->out, &a->q, &a->k, &a->v}, {&p.out}});
 }
 
