@@ -13,7 +13,8 @@
 #define HIDE(id)
 #endif
 
-/* The host vouches for the device's extension, as some compilers name all that they have heard of. */
+/* The host vouches for the device's extension, as some compilers name all that they have heard of.
+ * Khronos's takes OpenCL C 3, where a parameter declared as an array cannot take one from inside a struct. */
 #if INTEL_SUBGROUPS
 #define SHUFFLE_XOR intel_sub_group_shuffle_xor
 #elif KHR_SUBGROUPS
@@ -56,8 +57,8 @@ typedef union {
     float4 partial_o[VALUE_TEAMS][BLOCK_ROWS][HELD_CHUNKS * VALUE_SHARERS];
 } operands;
 #else
-/* See tile.cl. Q and K pass through local memory in equal slices of up to 32 columns, and V in slices of 32
- * keys, so 32 KB do for any head dim. Odd pitches spread neighbouring rows over the banks. */
+/* See tile.cl. Q and K pass through local memory in equal slices of up to 32 columns, and V in slices of 32 keys,
+ * so 32 KB do for any head dim. Odd pitches spread neighbouring rows over the banks. */
 #define SLICES DIVIDE_UP(DIM_CHUNKS, 8)
 #define SLICE_CHUNKS DIVIDE_UP(DIM_CHUNKS, SLICES)
 #define SLICE_KEYS SMALLER(TILE_KEYS, 32)
@@ -82,7 +83,7 @@ typedef struct {
     operands operands;
     float shares[BLOCK_ROWS][ACROSS + CHUNK];
     long q_rows[BLOCK_ROWS], k_rows[TILE_KEYS], v_rows[TILE_KEYS]; /* see rows.cl */
-    uint kept_bits[TILE_KEYS];
+    uint kept_bits[TILE_KEYS];                                     /* of a key's V: all, or none */
 } tile_memory;
 
 /* The loads that a work-item has in flight. */
@@ -144,7 +145,7 @@ INLINE float element(float4 x, int i) { return i == 0 ? x.x : i == 1 ? x.y : i =
 INLINE lanes combine(lanes a, lanes b, bool adds) { return adds ? a + b : larger(a, b); }
 
 /* Gives each of a row's work-items the sum or the maximum of them all. A barrier must lie between two calls. */
-INLINE void share(tile *t, lanes x[OWN_ROWS], bool adds)
+INLINE void share(tile *t, lanes *x, bool adds)
 {
 #ifdef SHUFFLE_XOR
     if (get_max_sub_group_size() % ACROSS == 0) {
@@ -165,11 +166,10 @@ INLINE void share(tile *t, lanes x[OWN_ROWS], bool adds)
     }
 }
 
-INLINE void share_maxima(tile *t, lanes x[OWN_ROWS]) { share(t, x, false); }
-INLINE void share_sums(tile *t, lanes x[OWN_ROWS]) { share(t, x, true); }
+INLINE void share_maxima(tile *t, lanes *x) { share(t, x, false); }
+INLINE void share_sums(tile *t, lanes *x) { share(t, x, true); }
 
-/* The keys' order in local memory. For a prompt, each work-item's own are side by side, so that it takes whole chunks.
- */
+/* The keys' order in local memory. In a prompt, a work-item's own are side by side, to make whole chunks. */
 #define RUN (FOR_STEPS ? 1 : CHUNK)
 
 INLINE int seat_of(uint owner, uint k) { return (k / RUN * ACROSS + owner) * RUN + k % RUN; }
@@ -177,7 +177,7 @@ INLINE int own_seat(int k) { return seat_of(across(), k); }
 INLINE int slot_in(uint seat) { return KEY_OFFSET(seat / (RUN * ACROSS) * RUN + seat % RUN) + seat / RUN % ACROSS; }
 
 #if !FOR_STEPS
-INLINE float4 chunk_of_row(float x[CHUNK][OWN_ROWS], int r) { return (float4)(x[0][r], x[1][r], x[2][r], x[3][r]); }
+INLINE float4 chunk_of_row(float (*x)[OWN_ROWS], int r) { return (float4)(x[0][r], x[1][r], x[2][r], x[3][r]); }
 
 INLINE void store_weights(tile *t)
 {

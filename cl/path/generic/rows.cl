@@ -108,7 +108,7 @@ INLINE void tile_begin(tile *t, const job *j, const block *b)
             t->o[c][r] = 0.0f;
 }
 
-INLINE void store_rows(float4 o[OWN_CHUNKS][OWN_ROWS], const softmax *sm, const job *j, const block *b)
+INLINE void store_rows(float4 (*o)[OWN_ROWS], const softmax *sm, const job *j, const block *b)
 {
     row_end ends[OWN_ROWS];
     FOR_ROWS (r) {

@@ -6,7 +6,7 @@
  *
  * Every other row goes backwards, so that each FMA shares an operand with the one before. NVIDIA's registers can feed
  * an FMA only two new ones in a cycle. */
-INLINE void multiply(float sums[][OWN_ROWS], int width, int depth_chunks, local const float4 *left, int left_pitch,
+INLINE void multiply(float (*sums)[OWN_ROWS], int width, int depth_chunks, local const float4 *left, int left_pitch,
                      local const float4 *right, int right_pitch)
 {
     left += own_row(0) * left_pitch;
