@@ -92,7 +92,7 @@ static uint64_t local_bytes(const far_variant *variant, far_tiles tiles)
     const int64_t rows = tiles.block_rows, keys = tiles.keys, sharers = across(tiles.keys);
     const int64_t scoring = rows * 9 + 8 * (keys + 1), summing = rows * (keys / CHUNK | 1) + 32 * sharers;
     const int64_t walking = rows * (far_round_up(variant->k.width, 32) + 9 * keys + CHUNK) / CHUNK;
-    const int64_t ending = rows * tiles.threads * far_divide_up(variant->v.width, 64 * CHUNK);
+    const int64_t ending = rows * tiles.threads * far_divide_up(far_divide_up(variant->v.width, CHUNK), 64);
     const int64_t chunks = variant->for_steps ? far_max(walking, ending) : far_max(scoring, summing);
     return (uint64_t)(chunks * CHUNK + rows * (sharers + CHUNK)) * sizeof(float) +
            (uint64_t)(rows + 2 * keys) * sizeof(cl_long) + (uint64_t)keys * sizeof(cl_uint);
