@@ -7,10 +7,10 @@
 #undef FOR_UNROLLED
 #define FOR_UNROLLED(i, count) for (int i = 0; i < (count); i++)
 #define BEFORE_PRODUCT _Pragma("unroll 1")
-#define HIDE(id) __asm__ volatile("" : "+r"(id))
+#define UNHOISTABLE volatile
 #else
 #define BEFORE_PRODUCT _Pragma("unroll 4")
-#define HIDE(id)
+#define UNHOISTABLE
 #endif
 
 /* The host vouches for the device's extension, as some compilers name all that they have heard of.
@@ -115,8 +115,7 @@ INLINE int block_thread(void) { return get_sub_group_id() * get_max_sub_group_si
 #else
 INLINE int block_thread(void)
 {
-    int id = get_local_id(0);
-    HIDE(id);
+    UNHOISTABLE int id = get_local_id(0);
     return id;
 }
 
