@@ -3,6 +3,8 @@
 #include "support/scoring.h"
 #include "support/shim.h"
 
+#include <math.h>
+
 static void expect_no_setup_since_reset(void)
 {
     ck_assert_int_eq(shim_count(SHIM_BUILD), 0);
@@ -213,6 +215,13 @@ START_TEST(new_lengths_and_budgets_build_nothing)
 END_TEST
 
 /* An index of each block's offsets, or a score for each pair of blocks, would outgrow these bounds. */
+/* Without the room for paused items, which follows from the device's size and not from the call's. */
+static uint64_t uncut_scratch_bytes(far_path path, test_case spec)
+{
+    const far_context_options options = {.path = path, .cache_folder = rig.kernel_cache, .max_launch_ms = INFINITY};
+    return plan_only(fresh_context(options, NULL), spec).scratch_bytes;
+}
+
 START_TEST(scratch_grows_linearly_with_the_tokens)
 {
     static const far_pattern patterns[] = {{ESTIMATED(1000, 6096)}, {SELECTED(100)}, {FAR_DILATED_1}};
@@ -221,8 +230,8 @@ START_TEST(scratch_grows_linearly_with_the_tokens)
         const test_case longer = {"longer", tokens, tokens, .heads = 1, .sparse = {{patterns[i]}}};
         test_case shorter = longer;
         shorter.queries = shorter.keys = tokens / 8;
-        const uint64_t bytes = plan_only(rig.contexts[_i], longer).scratch_bytes;
-        ck_assert_uint_le(bytes, 9 * plan_only(rig.contexts[_i], shorter).scratch_bytes);
+        const uint64_t bytes = uncut_scratch_bytes(_i, longer);
+        ck_assert_uint_le(bytes, 9 * uncut_scratch_bytes(_i, shorter));
         ck_assert_uint_lt(bytes, (uint64_t)q_bytes);
     }
 }
@@ -345,7 +354,7 @@ START_TEST(a_prefix_and_ids_build_no_matrix)
     test_case spec = {
         "long", tokens, tokens, {.causal = true, .q_sequence_ids = ids, .k_sequence_ids = ids}, .heads = 1};
     spec.options.prefix = array_create("prefix", FAR_BOOL, SHAPE(1, 1, 1, tokens), PACKED).tensor;
-    const uint64_t bytes = plan_only(rig.contexts[_i], spec).scratch_bytes;
+    const uint64_t bytes = uncut_scratch_bytes(_i, spec);
     ck_assert_uint_gt(bytes, 0);
     ck_assert_uint_lt(bytes, 32 * (uint64_t)tokens);
 }

@@ -5,6 +5,7 @@
 
 #include <farattn/stream_cache.h>
 #include <malloc.h>
+#include <stdlib.h>
 
 enum {
     STEPS = 100000,
@@ -58,9 +59,11 @@ static void expect_flat_memory(stepper *step, void *subject)
     const holdings warm = take_steps(step, subject, 0, WARM_STEPS);
     shim_reset();
     const holdings last = take_steps(step, subject, WARM_STEPS, STEPS);
+
+    /* A host-resident cache keeps its latest copy's event only if that was still running when the step ended. */
     for (shim_object kind = 0; kind < SHIM_OBJECTS; kind++)
-        ck_assert_msg(last.objects[kind] == warm.objects[kind], "shim_object %d went from %d to %d", kind,
-                      warm.objects[kind], last.objects[kind]);
+        ck_assert_msg(abs(last.objects[kind] - warm.objects[kind]) <= (kind == HELD_EVENTS),
+                      "shim_object %d went from %d to %d", kind, warm.objects[kind], last.objects[kind]);
     ck_assert_int_eq(shim_count(SHIM_BUFFER) + shim_count(SHIM_BUILD), 0);
     if (!skip_unless(warm.heap_bytes, "the heap's size is known only to glibc's own allocator"))
         ck_assert_int_lt(last.heap_bytes - warm.heap_bytes, SLACK_BYTES);
