@@ -230,8 +230,8 @@ START_TEST(scratch_grows_linearly_with_the_tokens)
         const test_case longer = {"longer", tokens, tokens, .heads = 1, .sparse = {{patterns[i]}}};
         test_case shorter = longer;
         shorter.queries = shorter.keys = tokens / 8;
-        const uint64_t bytes = uncut_scratch_bytes(_i, longer);
-        ck_assert_uint_le(bytes, 9 * uncut_scratch_bytes(_i, shorter));
+        const uint64_t bytes = uncut_scratch_bytes((far_path)_i, longer);
+        ck_assert_uint_le(bytes, 9 * uncut_scratch_bytes((far_path)_i, shorter));
         ck_assert_uint_lt(bytes, (uint64_t)q_bytes);
     }
 }
@@ -354,7 +354,7 @@ START_TEST(a_prefix_and_ids_build_no_matrix)
     test_case spec = {
         "long", tokens, tokens, {.causal = true, .q_sequence_ids = ids, .k_sequence_ids = ids}, .heads = 1};
     spec.options.prefix = array_create("prefix", FAR_BOOL, SHAPE(1, 1, 1, tokens), PACKED).tensor;
-    const uint64_t bytes = uncut_scratch_bytes(_i, spec);
+    const uint64_t bytes = uncut_scratch_bytes((far_path)_i, spec);
     ck_assert_uint_gt(bytes, 0);
     ck_assert_uint_lt(bytes, 32 * (uint64_t)tokens);
 }
