@@ -25,6 +25,7 @@ suites = [
   'stream_cache',
   'kv_cache',
   'kv_cache_calls',
+  'bad_caches',
   'tuning',
   'numerics',
   'layouts',

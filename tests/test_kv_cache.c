@@ -1,4 +1,4 @@
-/* What the managed KV caches compute. tests/test_kv_cache_calls.c has their memory, events and failures. */
+/* What the managed KV caches compute. test_kv_cache_calls.c and test_bad_caches.c have how they are called. */
 #include "support/conversation.h"
 
 #include <integers.h>
