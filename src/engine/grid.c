@@ -206,12 +206,6 @@ far_status far_grid_run(far_submission *submission, far_kernel *kernel, const fa
     submission->report.path = (far_path)variant->path;
     submission->report.tile_rows = variant->tiles.blocks * variant->tiles.block_rows;
     submission->report.tile_keys = variant->tiles.keys;
-    if (!needs_merge)
-        return FAR_OK;
-
-    /* A ragged batch's whole sequences are in the state by now, and another rung would add them again. */
-    const far_status merged =
-        far_utility_run_flat(submission, merge, &own, bounds.split_tokens * own.params.grid.heads);
-    const bool is_past_return = far_task_is_ragged(task) && task->params.reads_state && !submission->call.prepare;
-    return merged == FAR_UNSUPPORTED && is_past_return ? FAR_DEVICE_ERROR : merged;
+    return needs_merge ? far_utility_run_flat(submission, merge, &own, bounds.split_tokens * own.params.grid.heads)
+                       : FAR_OK;
 }

@@ -78,35 +78,47 @@ static const char *objection_of(const far_context *context, far_path path, const
     return far_paths[path]->objection ? far_paths[path]->objection(task, &context->device) : NULL;
 }
 
-static far_status run_rung(far_submission *submission, const far_variant *variant, const far_task *task,
-                           far_rung_launch *launch, far_tuning_entry tile)
+typedef struct {
+    far_submission *submission;
+    far_loop loop;
+    const far_task *task;
+    far_rung_launch *launch;
+    far_tiles *used;
+    bool has_foothold; /* a rung's own kernel was accepted, whatever became of the launches around it */
+} descent;
+
+static bool goes_on(const descent *d, far_status status) { return status == FAR_UNSUPPORTED && !d->has_foothold; }
+
+static far_status run_rung(descent *d, const far_variant *variant, far_tuning_entry tile)
 {
+    far_context *context = d->submission->context;
     far_kernel *kernel = NULL;
-    FAR_TRY(far_variant_kernel(submission->context, variant, &kernel));
+    FAR_TRY(far_variant_kernel(context, variant, &kernel));
     if (far_paths[variant->path]->needs_proof && !kernel->proven)
-        FAR_TRY(far_prove(submission->context, kernel, variant));
+        FAR_TRY(far_prove(context, kernel, variant));
     kernel->tile = tile.shape.knobs[0] ? tile : (far_tuning_entry){0};
-    return launch(submission, kernel, variant, task);
+    const far_status status = d->launch(d->submission, kernel, variant, d->task);
+    d->has_foothold = !kernel->refused;
+    return status;
 }
 
-static far_status run_path(far_submission *submission, far_path path, far_loop loop, const far_task *task,
-                           far_rung_launch *launch, far_tiles *used)
+static far_status run_path(descent *d, far_path path)
 {
-    const far_context *context = submission->context;
-    const char *objection = objection_of(context, path, task);
+    const far_context *context = d->submission->context;
+    const char *objection = objection_of(context, path, d->task);
     if (objection)
         return FAR_FAIL(FAR_UNSUPPORTED, "the %s path cannot take this call: %s", far_path_name(path), objection);
 
     /* Tuning must not tip a close choice of lines or blocks. */
-    far_variant variant = far_variant_of(loop, path, task, &context->device);
-    const far_kernel_class class = task->prepares_pattern ? (far_kernel_class){0} : far_class_of(&variant);
+    far_variant variant = far_variant_of(d->loop, path, d->task, &context->device);
+    const far_kernel_class class = d->task->prepares_pattern ? (far_kernel_class){0} : far_class_of(&variant);
     far_rung rungs[FAR_MAX_RUNGS];
     const int count =
         far_rungs(&context->device, &variant, far_find_entry(context->tuning, context->tuning_count, &class), rungs);
     far_status status = FAR_UNSUPPORTED;
-    for (int i = 0; i < count && status == FAR_UNSUPPORTED; i++) {
-        *used = variant.tiles = rungs[i].tiles;
-        status = run_rung(submission, &variant, task, launch, (far_tuning_entry){class, rungs[i].shape});
+    for (int i = 0; i < count && goes_on(d, status); i++) {
+        *d->used = variant.tiles = rungs[i].tiles;
+        status = run_rung(d, &variant, (far_tuning_entry){class, rungs[i].shape});
     }
     return status;
 }
@@ -116,13 +128,14 @@ far_status far_ladder_run(far_submission *submission, far_loop loop, const far_t
 {
     const far_context *context = submission->context;
     const far_path forced = context->options.path;
+    descent d = {submission, loop, task, launch, used};
     if (forced != FAR_PATH_AUTO && !(task->prepares_pattern && objection_of(context, forced, task)))
-        return run_path(submission, forced, loop, task, launch, used);
+        return run_path(&d, forced);
 
     far_status status = FAR_UNSUPPORTED;
-    for (int path = FAR_PATH_COUNT - 1; path > FAR_PATH_AUTO && status == FAR_UNSUPPORTED; path--)
+    for (int path = FAR_PATH_COUNT - 1; path > FAR_PATH_AUTO && goes_on(&d, status); path--)
         if (context->device.info.has_path[path] &&
             !(far_paths[path]->defers && far_paths[path]->defers(task, &context->device)))
-            status = run_path(submission, (far_path)path, loop, task, launch, used);
+            status = run_path(&d, (far_path)path);
     return status;
 }

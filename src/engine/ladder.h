@@ -21,7 +21,8 @@ far_kernel_class far_class_of(const far_variant *variant);
 /* NULL if there is none for the class. */
 const far_tuning_entry *far_find_entry(const far_tuning_entry *entries, size_t count, const far_kernel_class *kernel);
 
-/* Enqueues a task on one rung. FAR_UNSUPPORTED steps down, so by then it must have changed nothing but scratch. */
+/* Enqueues a task on one rung. The ladder steps down only if `kernel` itself is refused, so before that launch nothing
+ * but scratch may change. A refused plan or merge ends the ladder, as the next rung would need it too. */
 typedef far_status far_rung_launch(far_submission *submission, far_kernel *kernel, const far_variant *variant,
                                    const far_task *task);
 
