@@ -8,6 +8,7 @@
 #include <farattn/scores.h>
 
 _Static_assert(sizeof(far_params) + FAR_SLOT_COUNT * sizeof(uint64_t) <= FAR_ARGUMENT_BYTES, "a kernel's arguments");
+_Static_assert(FAR_SLOT_COUNT <= 32, "see far_arguments");
 
 /* The files of cl/pattern/. */
 typedef enum far_walk {

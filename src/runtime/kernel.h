@@ -10,9 +10,10 @@ typedef struct far_kernel {
     struct far_kernel *next;
     cl_kernel handle; /* NULL if it was not built, or can never run */
     bool refused;
-    bool is_hopeless;      /* refused for good */
-    bool proven;           /* has computed a known answer */
-    far_tuning_entry tile; /* as the ladder last chose it; without a path if far_launch has none */
+    bool is_hopeless;        /* refused for good */
+    bool proven;             /* has computed a known answer */
+    far_tuning_entry tile;   /* as the ladder last chose it; without a path if far_launch has none */
+    uint32_t null_arguments; /* a bit for each buffer that is known to be set to NULL */
     const char *name;
     size_t threads;
     char description[128];

@@ -159,11 +159,19 @@ far_status far_submission_hold_scratch(far_submission *submission, int64_t bytes
     return FAR_OK;
 }
 
-static far_status set_arguments(cl_kernel kernel, const far_arguments *arguments)
+/* Most of a kernel's buffers are NULL launch after launch, and stay set. The others are always set again, as a new
+ * buffer may have the handle of one that was released. */
+static far_status set_arguments(far_kernel *kernel, const far_arguments *arguments)
 {
-    cl_int code = clSetKernelArg(kernel, arguments->buffer_count, arguments->value_size, arguments->value);
-    for (cl_uint i = 0; i < arguments->buffer_count && code == CL_SUCCESS; i++)
-        code = clSetKernelArg(kernel, i, sizeof(cl_mem), &arguments->buffers[i]);
+    const uint32_t were_null = kernel->null_arguments;
+    uint32_t are_null = 0;
+    cl_int code = clSetKernelArg(kernel->handle, arguments->buffer_count, arguments->value_size, arguments->value);
+    for (cl_uint i = 0; i < arguments->buffer_count && code == CL_SUCCESS; i++) {
+        are_null |= (uint32_t)!arguments->buffers[i] << i;
+        if (!((were_null & are_null) >> i & 1))
+            code = clSetKernelArg(kernel->handle, i, sizeof(cl_mem), &arguments->buffers[i]);
+    }
+    kernel->null_arguments = code == CL_SUCCESS ? are_null : 0;
     return far_opencl(code, "set a kernel's arguments");
 }
 
@@ -206,7 +214,7 @@ far_status far_submission_launch(far_submission *submission, far_kernel *kernel,
                                  const far_arguments *arguments)
 {
     if (!submission->call.prepare) {
-        FAR_TRY(set_arguments(kernel->handle, arguments));
+        FAR_TRY(set_arguments(kernel, arguments));
         FAR_TRY(enqueue_kernel(submission, kernel, groups, arguments->continues));
     }
     submission->report.launches++;

@@ -47,7 +47,7 @@ far_status far_submission_scratch(far_submission *submission, int64_t more_bytes
 /* The call's first request, from offset 0, in a buffer that lasts until the call is closed. */
 far_status far_submission_hold_scratch(far_submission *submission, int64_t bytes, cl_mem *scratch);
 
-/* A kernel's arguments: buffers, any of them NULL, and then one struct. */
+/* A kernel's arguments: up to 32 buffers, any of them NULL, and then one struct. */
 typedef struct far_arguments {
     const cl_mem *buffers;
     cl_uint buffer_count;
