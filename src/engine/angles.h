@@ -3,6 +3,7 @@
 #define FAR_ANGLES_H
 
 #include "abi.h"
+#include "runtime/context.h"
 
 #include <farattn/rope.h>
 
@@ -20,7 +21,9 @@ typedef struct far_ramp {
 
 far_ramp far_angles_ramp(const far_rope *rope);
 
-/* Writes width / 2 pairs. `rope` is checked, and has its width filled in. */
-void far_angles_tabulate(const far_rope *rope, far_stance stance, far_pair *pairs);
+/* The context's table, with width / 2 pairs for each of one or two stances. `rope` is checked, and has its width filled
+ * in. */
+far_status far_angles_table(far_context *context, const far_rope *rope, const far_stance *stances, int stance_count,
+                            cl_mem *table);
 
 #endif

@@ -2,7 +2,6 @@
 
 #include "engine/utility.h"
 #include "engine/view.h"
-#include "runtime/tables.h"
 #include "runtime/workspace.h"
 
 far_status far_bind_ids(far_submission *submission, far_task *task, int slot, const far_binding *ids)
@@ -30,12 +29,8 @@ far_status far_engine_rotate(far_submission *submission, const far_task *task, c
     far_task_bind(&turning, FAR_SLOT_SIN, turner->sin.buffer, turner->sin.view);
 
     const int width = (int)turner->rope.width;
-    if (width && !turner->cos.view.format.type) {
-        far_pair pairs[FAR_MAX_DIM];
-        size_t count = 0;
-        for (int n = 0; n < outputs; n++, count += (size_t)width / 2)
-            far_angles_tabulate(&turner->rope, stances[n], pairs + count);
-        FAR_TRY(far_table_buffer(submission->context, pairs, count * sizeof *pairs, &turning.buffers[FAR_SLOT_TABLE]));
-    }
+    if (width && !turner->cos.view.format.type)
+        FAR_TRY(
+            far_angles_table(submission->context, &turner->rope, stances, outputs, &turning.buffers[FAR_SLOT_TABLE]));
     return far_utility_rotate(submission, &turning, width, turner->rope.interleaved);
 }
