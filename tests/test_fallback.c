@@ -222,4 +222,20 @@ START_TEST(every_rung_drops_and_hides_the_same_pairs)
 }
 END_TEST
 
-PART_SUITE(option_rungs) { add_on_paths(suite, every_rung_drops_and_hides_the_same_pairs); }
+/* The masks' summary lies in the pool, which has no room for the parts of two rungs. */
+START_TEST(masks_outlast_a_step_down)
+{
+    if (lacks_splitting())
+        return;
+    const test_problem p = problem_create((test_case){"split", 1, 4200, .heads = 1, .mask = {FAR_BOOL, SOME_KEYS}});
+    far_context *context = prepared_context(&p, NULL);
+    shim_inject((shim_fault){SHIM_LAUNCH, CL_OUT_OF_RESOURCES, .times = 1, .after = 1});
+    ck_assert(!same_kernel(attend_and_judge(context, &p), first_rung(&p)));
+}
+END_TEST
+
+PART_SUITE(option_rungs)
+{
+    add_on_paths(suite, every_rung_drops_and_hides_the_same_pairs);
+    add_test(suite, masks_outlast_a_step_down);
+}

@@ -97,7 +97,9 @@ static far_status run_rung(descent *d, const far_variant *variant, far_tuning_en
     if (far_paths[variant->path]->needs_proof && !kernel->proven)
         FAR_TRY(far_prove(context, kernel, variant));
     kernel->tile = tile.shape.knobs[0] ? tile : (far_tuning_entry){0};
+    const int64_t taken = d->submission->scratch_taken;
     const far_status status = d->launch(d->submission, kernel, variant, d->task);
+    d->submission->scratch_taken = taken; /* its plan and parts are spent */
     d->has_foothold = !kernel->refused;
     return status;
 }

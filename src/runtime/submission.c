@@ -120,9 +120,25 @@ int64_t far_submission_scratch_start(const far_submission *submission)
     return far_round_up(submission->scratch_taken, 256);
 }
 
+static far_status grow_pool(far_context *context, uint64_t bytes)
+{
+    /* An eighth to spare keeps a need that creeps up from allocating on every call. */
+    const uint64_t roomy = bytes + bytes / 8;
+    const uint64_t size = roomy <= context->device.info.max_buffer_bytes ? roomy : bytes;
+    cl_mem larger = NULL;
+    FAR_TRY(far_buffer_create(context, "the scratch", size, NULL, &larger));
+    if (context->scratch)
+        clReleaseMemObject(context->scratch);
+    context->scratch = larger;
+    context->scratch_bytes = size;
+    return FAR_OK;
+}
+
 far_status far_submission_scratch(far_submission *submission, int64_t more_bytes, cl_mem *scratch, int64_t *offset)
 {
     far_context *context = submission->context;
+    const bool is_in_use =
+        far_submission_has_launched(submission) && submission->scratch_taken > submission->held_bytes;
     *offset = far_submission_scratch_start(submission);
     submission->scratch_taken = *offset + more_bytes;
     const uint64_t bytes = (uint64_t)far_max(submission->scratch_taken, (int64_t)submission->report.scratch_bytes);
@@ -134,15 +150,10 @@ far_status far_submission_scratch(far_submission *submission, int64_t more_bytes
         return check_callers_scratch(submission, bytes);
     }
     if (bytes > context->scratch_bytes) {
-        /* An eighth to spare keeps a need that creeps up from allocating on every call. */
-        const uint64_t roomy = bytes + bytes / 8;
-        const uint64_t size = roomy <= context->device.info.max_buffer_bytes ? roomy : bytes;
-        cl_mem larger = NULL;
-        FAR_TRY(far_buffer_create(context, "the scratch", size, NULL, &larger));
-        if (context->scratch)
-            clReleaseMemObject(context->scratch);
-        context->scratch = larger;
-        context->scratch_bytes = size;
+        FAR_TRY(grow_pool(context, bytes));
+        if (is_in_use) /* the rehearsal saw another rung */
+            return FAR_FAIL(FAR_DEVICE_ERROR, "the device refused a kernel, and the next needed a larger scratch than "
+                                              "the call had begun to fill; it has that now, so call again");
     }
     *scratch = context->scratch;
     return FAR_OK;
@@ -156,6 +167,7 @@ far_status far_submission_hold_scratch(far_submission *submission, int64_t bytes
     FAR_TRY(far_submission_scratch(submission, bytes, scratch, &offset));
     FAR_TRY(far_opencl(clRetainMemObject(*scratch), "retain the scratch"));
     submission->held_scratch = *scratch;
+    submission->held_bytes = bytes;
     return FAR_OK;
 }
 

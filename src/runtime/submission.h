@@ -9,7 +9,7 @@ typedef struct far_submission {
     cl_command_queue queue;
     far_call call;
     far_report report;
-    int64_t scratch_taken;
+    int64_t scratch_taken, held_bytes;
     cl_mem held_scratch;
     bool is_rehearsal;
     bool is_long;        /* if so, its launches wait for each other, so that a failure reaches the last event */
@@ -41,7 +41,7 @@ static inline far_submission far_submission_rehearsal(const far_submission *subm
 int64_t far_submission_scratch_start(const far_submission *submission);
 
 /* Takes more of the call's scratch, from an offset that is a multiple of 256. The pool may replace its buffer
- * to make room, and then a buffer from an earlier request is gone. */
+ * to make room, and then a buffer from an earlier request is gone: an error if launches may have filled it. */
 far_status far_submission_scratch(far_submission *submission, int64_t more_bytes, cl_mem *scratch, int64_t *offset);
 
 /* The call's first request, from offset 0, in a buffer that lasts until the call is closed. */
