@@ -88,10 +88,17 @@ typedef far_status far_task_steps(far_submission *submission, const far_task *ta
 
 /* A rehearsal builds every kernel and grows the pool first. Then no refusal comes after some rows have been written,
  * and all the steps' scratch lies in one buffer. */
+static inline far_status far_rehearse(far_submission *submission, const far_task *task, far_task_steps *steps)
+{
+    if (!far_submission_claim_rehearsal(submission))
+        return FAR_OK;
+    far_submission rehearsal = far_submission_rehearsal(submission);
+    return steps(&rehearsal, task);
+}
+
 static inline far_status far_rehearse_and_run(far_submission *submission, const far_task *task, far_task_steps *steps)
 {
-    far_submission rehearsal = far_submission_rehearsal(submission);
-    FAR_TRY(submission->call.prepare ? FAR_OK : steps(&rehearsal, task));
+    FAR_TRY(far_rehearse(submission, task, steps));
     return steps(submission, task);
 }
 

@@ -252,8 +252,7 @@ far_status far_engine_attend_rerope(far_submission *submission, const far_task *
     share_layout(&views[FAR_SLOT_K], &views[FAR_SLOT_OTHER_K]);
 
     /* Whatever refuses the attention does so before anything is enqueued. */
-    far_submission rehearsal = far_submission_rehearsal(submission);
-    FAR_TRY(far_engine_attend(&rehearsal, &attention));
+    FAR_TRY(far_rehearse(submission, &attention, far_engine_attend));
 
     FAR_TRY(far_prelude_run(submission, task, &call.source));
     FAR_TRY(list_positions(&call));

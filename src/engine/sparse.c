@@ -203,7 +203,7 @@ static far_status rehearse_and_run(const sparse_call *call, sparse_steps *steps)
     far_submission rehearsal = far_submission_rehearsal(call->submission);
     sparse_call rehearsed = *call;
     rehearsed.submission = &rehearsal;
-    FAR_TRY(call->submission->call.prepare ? FAR_OK : perform(&rehearsed, steps));
+    FAR_TRY(far_submission_claim_rehearsal(call->submission) ? perform(&rehearsed, steps) : FAR_OK);
     return perform(call, steps);
 }
 

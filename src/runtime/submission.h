@@ -11,7 +11,7 @@ typedef struct far_submission {
     far_report report;
     int64_t scratch_taken, held_bytes;
     cl_mem held_scratch;
-    bool is_rehearsal;
+    bool is_rehearsal, is_rehearsed;
     bool is_long;        /* if so, its launches wait for each other, so that a failure reaches the last event */
     double unflushed_ms; /* of its launches, by the engine's estimate */
     cl_event latest;     /* of the latest command, where anything needs it */
@@ -35,6 +35,14 @@ static inline far_submission far_submission_rehearsal(const far_submission *subm
     far_submission rehearsal = *submission;
     rehearsal.call.prepare = rehearsal.is_rehearsal = true;
     return rehearsal;
+}
+
+/* Whether the caller must rehearse, and then all that the call has still to refuse. So only the first to ask must. */
+static inline bool far_submission_claim_rehearsal(far_submission *submission)
+{
+    const bool is_due = !submission->call.prepare && !submission->is_rehearsed;
+    submission->is_rehearsed = true;
+    return is_due;
 }
 
 /* The offset that the next request for scratch will get. */
