@@ -83,20 +83,30 @@ static far_status run_once(far_chain *chain, far_chain_work *work, void *job)
     return chain->links ? FAR_OK : far_chain_await(chain, NULL);
 }
 
+static far_status run_and_report(far_chain chain, far_chain_work *work, void *job)
+{
+    const far_status status = run_once(&chain, work, job);
+    if (status == FAR_UNSUPPORTED && chain.links && !chain.whole.prepare)
+        return FAR_DEVICE_ERROR; /* too late for a refusal */
+    if (status == FAR_OK && chain.whole.report)
+        *chain.whole.report = chain.total;
+    return status;
+}
+
 far_status far_chain_run(far_context *context, far_chain_work *work, void *job, const far_call *call)
 {
     const far_call asked = call ? *call : (far_call){0};
     FAR_REQUIRE(!asked.prepare || !asked.done, "done is given, but a call with prepare set enqueues nothing");
-    far_chain chain = {context, asked};
-    chain.whole.prepare = true;
-    FAR_TRY(run_once(&chain, work, job));
+    far_chain rehearsal = {context, asked};
+    rehearsal.whole.prepare = true;
+    if (!asked.prepare)
+        FAR_TRY(run_once(&rehearsal, work, job));
+    return run_and_report((far_chain){context, asked, .length = rehearsal.links}, work, job);
+}
 
-    if (!asked.prepare) {
-        chain = (far_chain){context, asked, .length = chain.links};
-        const far_status status = run_once(&chain, work, job);
-        FAR_TRY(status == FAR_UNSUPPORTED && chain.links ? FAR_DEVICE_ERROR : status); /* too late for a refusal */
-    }
-    if (asked.report)
-        *asked.report = chain.total;
-    return FAR_OK;
+/* Only a rehearsal of its own tells which of its calls is the last, and gives the event. */
+far_status far_chain_run_rehearsed(far_context *context, far_chain_work *work, void *job, const far_call *call)
+{
+    return call->done ? far_chain_run(context, work, job, call)
+                      : run_and_report((far_chain){context, *call}, work, job);
 }

@@ -23,6 +23,9 @@ typedef far_status far_chain_work(far_chain *chain, void *job);
  * `call`, which may be NULL, only prepares. */
 far_status far_chain_run(far_context *context, far_chain_work *work, void *job, const far_call *call);
 
+/* Likewise, for work that is a link of another chain, and so has been rehearsed with it. */
+far_status far_chain_run_rehearsed(far_context *context, far_chain_work *work, void *job, const far_call *call);
+
 /* The last argument of the next call, valid until the one after. */
 const far_call *far_chain_next(far_chain *chain);
 

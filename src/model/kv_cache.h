@@ -51,6 +51,9 @@ static inline int64_t far_kv_stored_heads(const far_kv_cache *cache)
     return cache->prompt ? cache->options.heads : cache->options.kv_heads;
 }
 
+/* far_kv_cache_step_heads() as a chain's next link, which checks and rehearses no more than the chain does. */
+far_status far_kv_step_in_chain(far_kv_cache *cache, far_chain *chain, far_range kv_heads, const far_attention *step);
+
 /* Makes `state`, unless it is there. */
 far_status far_kv_need_state(far_kv_cache *cache);
 

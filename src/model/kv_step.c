@@ -16,6 +16,7 @@ typedef struct stepping {
     far_kv_cache *cache;
     far_attention *step; /* a copy of the caller's */
     far_range kv_heads;
+    bool is_rehearsed; /* by a chain that it is a link of */
     bool attends, compresses;
     int64_t copies;  /* stored heads for each KV head, from this step on */
     far_range added; /* among the stored tokens */
@@ -185,7 +186,7 @@ static far_status enqueue(stepping *self, const far_call *call)
     FAR_TRY(make_room(self));
     if (self->compresses)
         FAR_TRY(far_kv_snap_borrow(self->cache, self->step));
-    return far_chain_run(self->cache->context, take_heads, self, call);
+    return (self->is_rehearsed ? far_chain_run_rehearsed : far_chain_run)(self->cache->context, take_heads, self, call);
 }
 
 static void count(const stepping *self)
@@ -231,10 +232,11 @@ static far_status take_step(stepping *self, const far_call *call)
     return status;
 }
 
-static far_status step_heads(far_kv_cache *cache, far_range kv_heads, const far_attention *step, const far_call *call)
+static far_status step_heads(far_kv_cache *cache, far_range kv_heads, const far_attention *step, const far_call *call,
+                             bool is_rehearsed)
 {
     far_attention spelt_out = *step;
-    stepping self = {cache, &spelt_out, kv_heads};
+    stepping self = {cache, &spelt_out, kv_heads, is_rehearsed};
     self.attends =
         far_is_given(&step->q) || far_is_given(&step->out) || far_is_given(&step->lse) || far_is_given(&step->matrix);
     FAR_TRY(check_shapes(&self));
@@ -245,14 +247,15 @@ static far_status step_heads(far_kv_cache *cache, far_range kv_heads, const far_
     self.copies = self.compresses || cache->prompt ? cache->group : 1;
     self.added = far_range_from(far_kv_tokens(cache), self.compresses ? keep : tokens);
     FAR_TRY(check_options(&self));
-    FAR_TRY(check_tensors(&self));
+    if (!is_rehearsed)
+        FAR_TRY(check_tensors(&self));
     return take_step(&self, call);
 }
 
 far_status far_kv_cache_step(far_kv_cache *cache, const far_attention *step, const far_call *call)
 {
     FAR_REQUIRE(cache && step, "cache and step must not be NULL");
-    return step_heads(cache, (far_range){0, cache->options.kv_heads}, step, call);
+    return step_heads(cache, (far_range){0, cache->options.kv_heads}, step, call, false);
 }
 
 far_status far_kv_cache_step_heads(far_kv_cache *cache, int64_t first_kv_head, const far_attention *step,
@@ -264,5 +267,10 @@ far_status far_kv_cache_step_heads(far_kv_cache *cache, int64_t first_kv_head, c
     FAR_REQUIRE(count >= 1 && count <= all - first_kv_head,
                 "k has %" PRId64 " heads, but from first_kv_head on it must have 1 to %" PRId64, count,
                 all - first_kv_head);
-    return step_heads(cache, far_range_from(first_kv_head, count), step, call);
+    return step_heads(cache, far_range_from(first_kv_head, count), step, call, false);
+}
+
+far_status far_kv_step_in_chain(far_kv_cache *cache, far_chain *chain, far_range kv_heads, const far_attention *step)
+{
+    return far_chain_link(chain, step_heads(cache, kv_heads, step, far_chain_next(chain), !chain->whole.prepare));
 }

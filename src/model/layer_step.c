@@ -113,9 +113,9 @@ static far_status attend(const stepping *self, int64_t first, far_attention *a)
         a->v = v;
     }
 
-    const far_call *call = far_chain_next(chain);
     if (step->cache)
-        return far_chain_link(chain, far_kv_cache_step_heads(step->cache, first, a, call));
+        return far_kv_step_in_chain(step->cache, chain, far_range_from(first, self->kv_heads), a);
+    const far_call *call = far_chain_next(chain);
     if (step->stream)
         return far_chain_link(
             chain, far_stream_cache_step(step->stream, &(far_stream_step){a->q, k, v, a->out, a->lse}, call));
