@@ -167,9 +167,10 @@ cl_int clGetDeviceInfo(cl_device_id device, cl_device_info name, size_t size, vo
     switch (name) {
     case CL_DEVICE_NAME:
     case CL_DEVICE_VENDOR:
-    case CL_DRIVER_VERSION:
     case CL_DEVICE_EXTENSIONS:
         return give_text(to, d->name);
+    case CL_DRIVER_VERSION: /* recent enough for the hopper path */
+        return give_text(to, "570.0");
     case CL_DEVICE_VERSION:
         return give_text(to, "OpenCL 1.2 ");
     case CL_DEVICE_COMPILER_AVAILABLE:
