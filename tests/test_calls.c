@@ -1,5 +1,6 @@
 /* What a call sets up, and when: preparing, scratch, builds and launches. */
 #include "support/batch_harness.h"
+#include "support/rotation.h"
 #include "support/scoring.h"
 #include "support/shim.h"
 
@@ -157,6 +158,33 @@ START_TEST(streaming_is_one_launch)
 }
 END_TEST
 
+START_TEST(a_warm_launch_sets_only_the_buffers_that_it_has)
+{
+    enum { ARGUMENTS = 7 }; /* q, k, v, out, lse, the workspace and the struct */
+    const test_problem p = problem_create((test_case){"small", 9, 9});
+    attend(CONTEXT, &p, (far_call){0});
+    shim_reset();
+    ck_assert_int_eq(attend_and_judge(CONTEXT, &p).launches, 1);
+    ck_assert_int_eq(shim_count(SHIM_ARGUMENT), ARGUMENTS);
+}
+END_TEST
+
+/* Both may move at every step of a conversation. */
+START_TEST(a_length_or_centre_that_changes_no_angle_uploads_no_table)
+{
+    const far_rope rope = {
+        .scaling = FAR_ROPE_DYNAMIC, .factor = 2, .trained_length = 100, .length = 40, .xpos_base = 512};
+    test_rotation r = rotation_create((rotation_case){"moving", rope});
+    expect_ok(far_rotate(CONTEXT, &r.call, NULL));
+    shim_reset();
+    r.call.rope.length++;
+    r.call.rope.xpos_center++;
+    expect_ok(far_rotate(CONTEXT, &r.call, NULL));
+    expect_no_setup_since_reset();
+    expect_ok(far_finish(CONTEXT));
+}
+END_TEST
+
 PART_SUITE(calls)
 {
     add_on_paths(suite, a_prepared_call_only_enqueues);
@@ -165,6 +193,8 @@ PART_SUITE(calls)
     add_on_paths(suite, the_callers_scratch_replaces_the_pool);
     add_on_paths(suite, callbacks_see_builds_launches_and_errors);
     add_on_paths(suite, streaming_is_one_launch);
+    add_test(suite, a_warm_launch_sets_only_the_buffers_that_it_has);
+    add_test(suite, a_length_or_centre_that_changes_no_angle_uploads_no_table);
 }
 
 START_TEST(a_prepared_sparse_call_only_enqueues) { expect_preparation_to_last(_i, mixed_heads); }
