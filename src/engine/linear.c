@@ -8,6 +8,7 @@
 
 #include <math.h>
 #include <stdio.h>
+#include <string.h>
 
 enum { WARP = 32, WARPGROUP = 128 };
 
@@ -84,19 +85,20 @@ static far_status launch(far_submission *submission, far_kernel *kernel, const v
     const far_linear_variant *variant = of_variant;
     const far_linear_tiles *tiles = &variant->tiles;
     const far_device *device = &submission->context->device;
-    far_task own = *task;
-    const far_view *views = own.params.views;
-    const far_load load = {.items = own.params.grid.batches * far_divide_up(own.params.grid.queries, tiles->rows) *
+    const far_view *views = task->params.views;
+    const far_load load = {.items = task->params.grid.batches * far_divide_up(task->params.grid.queries, tiles->rows) *
                                     far_divide_up(views[FAR_SLOT_OUT].format.width, tiles->columns),
                            .wave = device->info.compute_units,
                            .max_groups = is_hopper(variant) ? device->info.compute_units : 0,
                            .item_ms = far_product_ms(device, (far_path)variant->path, tiles->rows, tiles->columns,
                                                      views[FAR_SLOT_X].format.width + tiles->depth)};
     FAR_REQUIRE(load.items <= INT32_MAX, "y is too large: it makes 2^31 tiles or more");
-    if (is_hopper(variant) && !own.buffers[FAR_SLOT_WORKSPACE])
-        FAR_TRY(far_workspace_get(submission->context, &own.buffers[FAR_SLOT_WORKSPACE]));
+    cl_mem buffers[FAR_SLOT_COUNT];
+    memcpy(buffers, task->buffers, sizeof buffers);
+    if (is_hopper(variant) && !buffers[FAR_SLOT_WORKSPACE])
+        FAR_TRY(far_workspace_get(submission->context, &buffers[FAR_SLOT_WORKSPACE]));
     const far_stints stints = far_stints_of(submission->context, load);
-    FAR_TRY(far_stints_launch(submission, kernel, own.buffers, &own.params, &stints));
+    FAR_TRY(far_stints_launch(submission, kernel, buffers, &task->params, &stints));
     submission->report.path = (far_path)variant->path;
     submission->report.tile_rows = variant->tiles.rows;
     submission->report.tile_keys = variant->tiles.columns;

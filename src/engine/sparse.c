@@ -29,6 +29,15 @@ static far_task for_heads(const sparse_call *call, far_head_class first, far_hea
     return task;
 }
 
+/* For a kernel that works within the scratch. Each buffer that is bound costs the driver time. */
+static far_task for_lists(const sparse_call *call, far_head_class first, far_head_class last)
+{
+    far_task task = for_heads(call, first, last);
+    for (int slot = 0; slot < FAR_VIEW_COUNT; slot++)
+        task.buffers[slot] = NULL;
+    return task;
+}
+
 /* An array of the scratch as a tensor, whose rows have `width` elements. */
 static void bind_array(far_task *task, int slot, far_array array, far_type type, int64_t width)
 {
@@ -62,7 +71,7 @@ static far_status estimate_lines(const sparse_call *call)
     far_task_bind(&last, FAR_SLOT_LSE, last.buffers[FAR_SLOT_SCRATCH], call->layout.totals);
     FAR_TRY(far_engine_attend(call->submission, &last));
 
-    far_task summing = for_heads(call, FAR_TILED_LINE_HEADS, FAR_EXACT_LINE_HEADS);
+    far_task summing = for_lists(call, FAR_TILED_LINE_HEADS, FAR_EXACT_LINE_HEADS);
     params->grid.first_listed = summing.params.grid.first_listed;
     params->grid.listed_heads = summing.params.grid.listed_heads;
     bind_array(&last, FAR_SLOT_OUT, params->of.sparse.column_sums, FAR_F32, 1);
@@ -72,12 +81,12 @@ static far_status estimate_lines(const sparse_call *call)
 
 static far_status choose_lines(const sparse_call *call)
 {
-    far_task task = for_heads(call, FAR_DILATED_HEADS, FAR_EXACT_LINE_HEADS);
-    if (!task.params.grid.listed_heads)
+    if (!count_heads(call->sparse, FAR_DILATED_HEADS, FAR_EXACT_LINE_HEADS))
         return FAR_OK;
     if (call->needs.line_estimate)
         FAR_TRY(estimate_lines(call));
 
+    far_task task = for_heads(call, FAR_DILATED_HEADS, FAR_EXACT_LINE_HEADS);
     const far_sparse_scratch *arrays = &task.params.of.sparse;
     const far_sparse_task *sparse = call->sparse;
     far_task_bind(&task, FAR_SLOT_GIVEN, sparse->given_columns.buffer, sparse->given_columns.view);
@@ -93,23 +102,24 @@ static far_status plan_lines(const sparse_call *call)
 {
     const far_sparse_scratch *arrays = &call->layout.arrays;
     if (call->needs.tiled_lines) {
-        const far_task task = for_heads(call, FAR_DILATED_HEADS, FAR_TILED_LINE_HEADS);
+        const far_task task = for_lists(call, FAR_DILATED_HEADS, FAR_TILED_LINE_HEADS);
+        const far_task picking = for_heads(call, FAR_DILATED_HEADS, FAR_TILED_LINE_HEADS);
         const int64_t row_blocks = far_divide_up(task.params.grid.queries, FAR_SPARSE_TILE);
         FAR_TRY(far_utility_run(call->submission, FAR_TRACE_SPANS, &task, arrays->max_offsets + 1, 0));
         FAR_TRY(far_utility_run(call->submission, FAR_PLAN_BLOCKS, &task, row_blocks, 0));
-        FAR_TRY(far_utility_run(call->submission, FAR_PICK_COLUMNS, &task, arrays->max_columns, 0));
+        FAR_TRY(far_utility_run(call->submission, FAR_PICK_COLUMNS, &picking, arrays->max_columns, 0));
     }
     if (!call->needs.exact_lines)
         return FAR_OK;
-    const far_task task = for_heads(call, FAR_EXACT_LINE_HEADS, FAR_EXACT_LINE_HEADS);
+    const far_task task = for_lists(call, FAR_EXACT_LINE_HEADS, FAR_EXACT_LINE_HEADS);
     return far_utility_run(call->submission, FAR_MARK_LINES, &task, far_bitmap_words(task.params.grid.keys), 0);
 }
 
 static far_status choose_blocks(const sparse_call *call)
 {
-    far_task task = for_heads(call, FAR_BLOCK_HEADS, FAR_BLOCK_HEADS);
-    if (!task.params.grid.listed_heads)
+    if (!count_heads(call->sparse, FAR_BLOCK_HEADS, FAR_BLOCK_HEADS))
         return FAR_OK;
+    far_task task = for_heads(call, FAR_BLOCK_HEADS, FAR_BLOCK_HEADS);
     const far_grid *grid = &task.params.grid;
     const far_sparse_scratch *arrays = &task.params.of.sparse;
     if (call->needs.block_estimate)
@@ -126,9 +136,11 @@ static far_status choose_blocks(const sparse_call *call)
 /* The sequences that take no patterns. */
 static far_status attend_densely(const sparse_call *call)
 {
+    if (!far_task_is_ragged(call->given))
+        return FAR_OK;
     far_task others = *call->given;
     others.params.grid.batches = others.batch.planning.sequences;
-    return far_task_is_ragged(&others) ? far_engine_attend(call->submission, &others) : FAR_OK;
+    return far_engine_attend(call->submission, &others);
 }
 
 /* At most. An offset brings one tile or none: see cl/select/spans.cl. */
@@ -180,11 +192,12 @@ static far_status attend(const sparse_call *call)
         {FAR_WALK_BLOCK_SPARSE, FAR_BLOCK_HEADS, FAR_BLOCK_HEADS},
     };
     for (size_t i = 0; i < FAR_COUNT(launches); i++) {
+        if (!count_heads(call->sparse, launches[i].first, launches[i].last))
+            continue;
         far_task task = for_heads(call, launches[i].first, launches[i].last);
         task.walk = launches[i].walk;
         bound_walks(call, &task);
-        if (task.params.grid.listed_heads)
-            FAR_TRY(far_engine_attend(call->submission, &task));
+        FAR_TRY(far_engine_attend(call->submission, &task));
     }
     return FAR_OK;
 }

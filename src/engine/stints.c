@@ -47,7 +47,7 @@ static far_status flush_if_long(far_submission *submission, double ms)
 }
 
 far_status far_stints_launch(far_submission *submission, far_kernel *kernel, const cl_mem buffers[FAR_SLOT_COUNT],
-                             far_params *params, const far_stints *stints)
+                             const far_params *params, const far_stints *stints)
 {
     const far_load *load = &stints->load;
 
@@ -60,16 +60,17 @@ far_status far_stints_launch(far_submission *submission, far_kernel *kernel, con
     }
 
     submission->is_long |= most < load->items || stints->passes > 1;
-    far_arguments arguments = {buffers, FAR_SLOT_COUNT, params, sizeof *params};
+    far_params own = *params;
+    far_arguments arguments = {buffers, FAR_SLOT_COUNT, &own, sizeof own};
     for (int64_t first = 0; first < load->items; first += most) {
         const int64_t items = far_min(most, load->items - first);
         const size_t groups = (size_t)(load->max_groups ? far_min(items, load->max_groups) : items);
-        params->grid.items = (int)items;
-        params->stint.first_item = (int)first;
+        own.grid.items = (int)items;
+        own.stint.first_item = (int)first;
         for (int64_t pass = 0; pass < stints->passes; pass++) {
             /* The last pass has no limit, so no result rests on the count of segments. */
-            params->stint.segments = (short)(pass + 1 < stints->passes ? stints->segments : 0);
-            params->stint.resumes = (short)(pass > 0);
+            own.stint.segments = (short)(pass + 1 < stints->passes ? stints->segments : 0);
+            own.stint.resumes = (short)(pass > 0);
             FAR_TRY(far_submission_launch(submission, kernel, groups, &arguments));
             FAR_TRY(flush_if_long(submission, launch_ms(load, items) / (double)stints->passes));
             arguments.continues = true;

@@ -26,6 +26,6 @@ far_stints far_stints_of(const far_context *context, far_load load);
 /* Enqueues them all. Only the first can be FAR_UNSUPPORTED, as no ladder may run an item again. With several passes,
  * `params` must say where items pause. */
 far_status far_stints_launch(far_submission *submission, far_kernel *kernel, const cl_mem buffers[FAR_SLOT_COUNT],
-                             far_params *params, const far_stints *stints);
+                             const far_params *params, const far_stints *stints);
 
 #endif

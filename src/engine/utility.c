@@ -171,9 +171,8 @@ static far_status launch(far_submission *submission, const rung *r, const far_ta
                            .max_groups = w->max_groups,
                            .item_ms = far_elements_ms(device, r->threads, elements)};
     FAR_REQUIRE(load.items <= INT32_MAX, "the call is too large: batch x heads x keys must stay below 2^31");
-    far_params params = task->params;
     const far_stints stints = far_stints_of(submission->context, load);
-    return far_stints_launch(submission, kernel, task->buffers, &params, &stints);
+    return far_stints_launch(submission, kernel, task->buffers, &task->params, &stints);
 }
 
 static far_status run(far_submission *submission, rung r, const far_task *task, const work *w)

@@ -5,6 +5,7 @@
 #include "runtime/numbers.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 /* Options are not checked yet here, and the core gives all values beyond the lengths the same meaning. */
 static int64_t saturated_sum(int64_t a, int64_t b)
@@ -172,7 +173,11 @@ static far_status shift_tokens(far_part *part, const far_extent *all, const far_
 
 far_status far_part_of(const far_attention *whole, const far_extent *all, const far_extent *own, far_part *part)
 {
-    *part = (far_part){*whole};
+    part->call = *whole;
+    if (memcmp(all, own, sizeof *all) == 0)
+        return FAR_OK;
+    part->sparse = (far_sparse){0};
+    part->rerope = (far_rerope){0};
     if (whole->sparse) {
         part->sparse = *whole->sparse;
         part->call.sparse = &part->sparse;

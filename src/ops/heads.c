@@ -75,17 +75,17 @@ static far_status check_pattern(const far_pattern *p, int index, bool given)
         far_pattern_kind kind;
         bool is_budget;
     } fields[] = {
-        {"sinks", p->sinks, FAR_STREAMING},
-        {"window", p->window, FAR_STREAMING},
-        {"dense_rows", p->dense_rows, FAR_STREAMING},
+        {"sinks", p->sinks, FAR_STREAMING, false},
+        {"window", p->window, FAR_STREAMING, false},
+        {"dense_rows", p->dense_rows, FAR_STREAMING, false},
         {"columns", p->columns, FAR_VERTICAL_SLASH, true},
         {"offsets", p->offsets, FAR_VERTICAL_SLASH, true},
         {"forced_offsets", p->forced_offsets.value ? p->forced_offsets.value : p->forced_offsets.set,
          FAR_VERTICAL_SLASH, true},
-        {"exact", p->exact, FAR_VERTICAL_SLASH},
+        {"exact", p->exact, FAR_VERTICAL_SLASH, false},
         {"blocks", p->blocks, FAR_BLOCK_SPARSE, true},
         {"force_diagonal", p->force_diagonal, FAR_BLOCK_SPARSE, true},
-        {"block_size", p->block_size, FAR_BLOCK_SPARSE},
+        {"block_size", p->block_size, FAR_BLOCK_SPARSE, false},
     };
     for (size_t i = 0; i < FAR_COUNT(fields); i++) {
         if (fields[i].value == 0)
@@ -129,19 +129,21 @@ static const far_pattern *pattern_of(const far_sparse *sparse, int head)
 static void list_heads(const far_sparse *sparse, int heads, far_sparse_task *task)
 {
     far_head *table = task->heads;
-    int count = 0;
+    int *first = task->class_first, counts[FAR_HEAD_CLASSES] = {0}, ends[FAR_HEAD_CLASSES];
+    for (int head = 0; head < heads; head++)
+        counts[class_of(pattern_of(sparse, head))]++;
+    first[0] = 0;
     for (int class = 0; class < FAR_HEAD_CLASSES; class ++) {
-        task->class_first[class] = count;
-        for (int head = 0; head < heads; head++) {
-            if ((int)class_of(pattern_of(sparse, head)) != class)
-                continue;
-            int at = count++;
-            for (; at > task->class_first[class] && cost_of(&table[table[at - 1].listed]) < cost_of(&table[head]); at--)
-                table[at].listed = table[at - 1].listed;
-            table[at].listed = head;
-        }
+        ends[class] = first[class];
+        first[class + 1] = first[class] + counts[class];
     }
-    task->class_first[FAR_HEAD_CLASSES] = count;
+    for (int head = 0; head < heads; head++) {
+        const far_head_class class = class_of(pattern_of(sparse, head));
+        int at = ends[class]++;
+        for (; at > first[class] && cost_of(&table[table[at - 1].listed]) < cost_of(&table[head]); at--)
+            table[at].listed = table[at - 1].listed;
+        table[at].listed = head;
+    }
 }
 
 static far_status settle_block_size(const far_pattern *p, int *block_size)
@@ -169,14 +171,17 @@ far_status far_heads_describe(const far_sparse *sparse, const far_grid *grid, fa
     if (!task->block_size)
         task->block_size = FAR_SPARSE_TILE;
 
-    for (int head = 0; head < grid->heads; head++) {
-        const far_pattern *p = pattern_of(sparse, head);
+    const int described = (int)far_min(sparse->pattern_count, grid->heads);
+    for (int head = 0; head < described; head++) {
+        const far_pattern *p = &sparse->patterns[head];
         const far_head entry = task->heads[head] = is_given(p, task) ? (far_head){.source = FAR_GIVEN} : entry_of(p);
         const far_line_counts lines = lines_of(entry, grid->keys);
         task->max_columns = (int)far_max(task->max_columns, lines.columns);
         task->max_offsets = (int)far_max(task->max_offsets, lines.offsets);
         task->max_blocks = (int)far_max(task->max_blocks, entry.blocks);
     }
+    for (int head = described; head < grid->heads; head++)
+        task->heads[head] = task->heads[0];
     list_heads(sparse, grid->heads, task);
     return FAR_OK;
 }

@@ -154,7 +154,7 @@ far_status far_operand_check(const far_context *context, const char *name, const
                              far_operand *operand)
 {
     FAR_REQUIRE(tensor, "%s is NULL", name);
-    *operand = (far_operand){.name = name, .access = access, .tensor = *tensor};
+    *operand = (far_operand){name, access, 0, *tensor, NULL, 0, 0}; /* in full, which spares clearing it first */
     FAR_TRY(measure(operand));
     if (operand->bytes == 0) {
         operand->tensor.buffer = NULL;

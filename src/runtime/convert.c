@@ -22,7 +22,7 @@ size_t far_type_size(far_type type) { return far_is_blocked((int)type) ? 0 : typ
 
 size_t far_type_bytes(far_type type, int64_t count)
 {
-    const int64_t units = count > 0 ? (count - 1) / far_type_unit(type) + 1 : 0;
+    const int64_t units = count <= 0 ? 0 : far_is_blocked((int)type) ? (count - 1) / FAR_QUANT_BLOCK + 1 : count;
     size_t bytes = 0;
     return __builtin_mul_overflow(units, types[known(type)].unit_bytes, &bytes) ? SIZE_MAX : bytes;
 }
