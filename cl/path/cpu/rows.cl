@@ -27,8 +27,8 @@ INLINE void prefetch_row(const tensor *kv, global const uchar *row, bool is_urge
 {
     enum { LINE_BYTES = 64 };
     if (kv->format.layout >= FAR_CONTIGUOUS)
-        for (int at = 0; at < far_row_bytes(kv->format.type, kv->format.width); at += LINE_BYTES)
-            prefetch_line(row + at, is_urgent);
+        FOR_UNROLLED (line, DIVIDE_UP(far_row_bytes(kv->format.type, kv->format.width), LINE_BYTES))
+            prefetch_line(row + line * LINE_BYTES, is_urgent);
 }
 
 /* The row's chunks are `stride` apart in `o`. */
