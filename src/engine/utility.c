@@ -9,6 +9,9 @@
 
 enum { WHOLE_GROUP = 1 << 20, RUNGS = 3, CHUNK = 4, NORM_CHUNK = 8, CPU_CHUNK = 16 };
 
+/* That share a row. Each of them finds and closes it, which takes more instructions than to move a chunk. */
+enum { MERGE_THREADS = 8 };
+
 static const struct {
     const char *entry;
     int piece_threads; /* at most */
@@ -42,12 +45,10 @@ static const struct {
 
 typedef struct {
     int utility, threads;
-    far_format x, out; /* for the rotation, and a norm that is built for them */
+    far_format q, k, v, out, o; /* of those slots; see specialise() in cl/job.cl */
+    int has_formats;            /* of all five; without it, of q and out if they are set */
     int chunk, width, interleaved, has_tables, outputs, planned, paged; /* for the rotation */
-    struct {
-        far_format k, v, k_cache, v_cache; /* unless they are left to run time */
-        int sharers;                       /* of a block, at most */
-    } write;
+    int sharers;                                                        /* of a block that is written, at most */
 } rung;
 
 static bool is_on_gpu(const far_submission *submission)
@@ -62,7 +63,7 @@ static int chunk_of(const rung *r)
         return NORM_CHUNK;
     if (r->utility == FAR_ROTATE)
         return r->chunk;
-    return r->utility == FAR_WRITE_KV ? FAR_QUANT_BLOCK / 2 / (int)far_min(r->threads, r->write.sharers) : CHUNK;
+    return r->utility == FAR_WRITE_KV ? FAR_QUANT_BLOCK / 2 / (int)far_min(r->threads, r->sharers) : CHUNK;
 }
 
 static far_status build(far_context *context, const rung *r, far_kernel **kernel)
@@ -71,24 +72,23 @@ static far_status build(far_context *context, const rung *r, far_kernel **kernel
     snprintf(description, sizeof description, "the %s kernel (%d threads)", utilities[r->utility].entry, r->threads);
     far_text source = {0};
     far_text_print(&source, "#define THREADS %d\n#define ROW_THREADS %d\n#define BLOCKS 1\n#define CHUNK %d\n",
-                   r->threads, (int)far_min(r->threads, FAR_ROW_THREADS), chunk_of(r));
+                   r->threads, (int)far_min(r->threads, r->utility == FAR_MERGE ? MERGE_THREADS : FAR_ROW_THREADS),
+                   chunk_of(r));
     far_text_print(&source, "#define LIST_THREADS %s\n", r->utility == FAR_CHOOSE_BLOCKS ? "ROW_THREADS" : "THREADS");
     if (r->utility == FAR_ROTATE) {
         far_text_print(&source,
                        "#define DIM %d\n#define WIDTH %d\n#define INTERLEAVED %d\n#define HAS_TABLES %d\n"
                        "#define OUTPUTS %d\n#define PLANNED %d\n#define PAGED %d\n",
-                       r->x.width, r->width, r->interleaved, r->has_tables, r->outputs, r->planned, r->paged);
+                       r->q.width, r->width, r->interleaved, r->has_tables, r->outputs, r->planned, r->paged);
     }
-    if (r->x.type) {
-        far_define_format(&source, "Q", r->x);
+    if (r->q.type || r->has_formats) {
+        far_define_format(&source, "Q", r->q);
         far_define_format(&source, "OUT", r->out);
     }
-    if (r->write.k.type) {
-        far_define_format(&source, "Q", (far_format){0});
-        far_define_format(&source, "K", r->write.k);
-        far_define_format(&source, "V", r->write.v);
-        far_define_format(&source, "OUT", r->write.k_cache);
-        far_define_format(&source, "O", r->write.v_cache);
+    if (r->has_formats) {
+        far_define_format(&source, "K", r->k);
+        far_define_format(&source, "V", r->v);
+        far_define_format(&source, "O", r->o);
     }
     far_source_add(&source, FAR_FILES("abi.h", "base.cl", "formats.cl", "tensor.cl", "job.cl", "sequence.cl", "item.cl",
                                       "piece.cl"));
@@ -189,6 +189,22 @@ static far_status run(far_submission *submission, rung r, const far_task *task, 
     return status;
 }
 
+/* A CPU predicts the branches on formats, so one build serves it. A GPU needs them gone to have all its loads in flight
+ * at once. */
+static rung for_formats(const far_submission *submission, far_utility utility, const far_task *task)
+{
+    const far_view *views = task->params.views;
+    if (!is_on_gpu(submission))
+        return (rung){(int)utility};
+    return (rung){(int)utility,
+                  .q = views[FAR_SLOT_Q].format,
+                  .k = views[FAR_SLOT_K].format,
+                  .v = views[FAR_SLOT_V].format,
+                  .out = views[FAR_SLOT_OUT].format,
+                  .o = views[FAR_SLOT_O].format,
+                  .has_formats = true};
+}
+
 /* Rows that are not whole vectors go element by element, and wider chunks of those only take longer to build. */
 static bool suits_cpu_vectors(const far_submission *submission, const far_view *views, int width)
 {
@@ -203,7 +219,7 @@ far_status far_utility_rotate(far_submission *submission, const far_task *task, 
     const int chunk = suits_cpu_vectors(submission, views, width) ? CPU_CHUNK : CHUNK;
     const rung r = {.utility = FAR_ROTATE,
                     .chunk = chunk,
-                    .x = views[FAR_SLOT_Q].format,
+                    .q = views[FAR_SLOT_Q].format,
                     .out = views[FAR_SLOT_OUT].format,
                     .width = width,
                     .interleaved = interleaved,
@@ -215,9 +231,9 @@ far_status far_utility_rotate(far_submission *submission, const far_task *task, 
     far_grid *grid = &grouped.params.grid;
     grid->keys = grid->heads;
     grid->heads = (int)far_divide_up(grid->heads, FAR_HEADS_TOGETHER);
-    const int64_t pieces = grid->queries * (far_divide_up(width / 2, chunk) + far_divide_up(r.x.width - width, chunk));
+    const int64_t pieces = grid->queries * (far_divide_up(width / 2, chunk) + far_divide_up(r.q.width - width, chunk));
     FAR_REQUIRE(pieces <= FAR_MAX_ROWS, "tokens x dim is %d x %d; to rotate or copy, it must stay below 2^32",
-                grid->queries, r.x.width);
+                grid->queries, r.q.width);
     return run(submission, r, &grouped, &(work){(int64_t)grid->batches * grid->heads, pieces, 0, 1});
 }
 
@@ -226,12 +242,8 @@ far_status far_utility_write_kv(far_submission *submission, const far_task *task
     const far_view *views = task->params.views;
     const far_grid *grid = &task->params.grid;
 
-    /* A CPU predicts the branches on formats, so one build serves it. A GPU needs them gone to have all its loads in
-     * flight at once, and two work-items to cover a 32-byte sector. */
-    const rung for_cpus = {FAR_WRITE_KV, .write.sharers = 1};
-    const rung for_gpus = {FAR_WRITE_KV, .write = {views[FAR_SLOT_K].format, views[FAR_SLOT_V].format,
-                                                   views[FAR_SLOT_K_CACHE].format, views[FAR_SLOT_V_CACHE].format, 2}};
-    const rung r = is_on_gpu(submission) ? for_gpus : for_cpus;
+    rung r = for_formats(submission, FAR_WRITE_KV, task);
+    r.sharers = is_on_gpu(submission) ? 2 : 1; /* two cover a GPU's 32-byte sector */
 
     const int64_t rows = (int64_t)grid->batches * grid->heads * grid->queries;
     const int64_t width = far_max(views[FAR_SLOT_K].format.width, views[FAR_SLOT_V].format.width);
@@ -240,7 +252,7 @@ far_status far_utility_write_kv(far_submission *submission, const far_task *task
                 (int)width);
     const int64_t cpu_pieces = 256; /* a work-group's, which make it worth starting */
     const int64_t max_groups = is_on_gpu(submission) ? 0 : far_divide_up(pieces, cpu_pieces);
-    return run(submission, r, task, &(work){1, pieces, max_groups, r.write.sharers});
+    return run(submission, r, task, &(work){1, pieces, max_groups, r.sharers});
 }
 
 static bool has_plain_rows(const far_task *task)
@@ -255,7 +267,7 @@ far_status far_utility_normalise(far_submission *submission, const far_task *tas
 {
     rung r = {FAR_NORMALISE};
     if (is_on_gpu(submission) && has_plain_rows(task)) {
-        r.x = (far_format){task->params.views[FAR_SLOT_X].format.type, FAR_ALIGNED, NORM_CHUNK};
+        r.q = (far_format){task->params.views[FAR_SLOT_X].format.type, FAR_ALIGNED, NORM_CHUNK};
         r.out = (far_format){task->params.views[FAR_SLOT_OUT].format.type, FAR_ALIGNED, NORM_CHUNK};
     }
 
@@ -283,8 +295,16 @@ far_status far_engine_merge(far_submission *submission, const far_task *task)
     const far_grid *grid = &task->params.grid;
     const int64_t rows = (int64_t)grid->batches * grid->heads * grid->queries;
     const bool has_columns = task->params.views[FAR_SLOT_OUT].format.type || task->params.views[FAR_SLOT_O].format.type;
-    return rows ? run(submission, (rung){FAR_MERGE}, task, &(work){1, rows, 0, has_columns ? FAR_ROW_THREADS : 1})
-                : FAR_OK;
+    if (!rows)
+        return FAR_OK;
+    if (!has_columns)
+        return run(submission, (rung){FAR_MERGE}, task, &(work){1, rows, 0, 1});
+
+    /* The layouts of the added m and l vary with the length, and are of no account. */
+    rung r = for_formats(submission, FAR_MERGE, task);
+    r.q = (far_format){0};
+    r.k = (far_format){r.k.type};
+    return run(submission, r, task, &(work){1, rows, 0, MERGE_THREADS});
 }
 
 far_status far_utility_run_flat(far_submission *submission, far_utility utility, const far_task *task, int64_t pieces)
