@@ -8,18 +8,18 @@
 #include <math.h>
 #include <stdlib.h>
 
-/* Fewer rows than this leave a large GPU waiting for launches. */
-enum { LEAST_DEFAULT_PIECE = 512, PIECE_ROWS = 16 << 10 };
+/* Fewer rows than this leave a GPU waiting for launches. More would gain still, but every layer's cache holds them. */
+enum { LEAST_DEFAULT_PIECE = 512, ROWS_A_COMPUTE_UNIT = 256 };
 
-static far_stream_options with_defaults(far_stream_options options)
+static far_stream_options with_defaults(far_stream_options options, const far_device_info *device)
 {
+    const int64_t rows = (int64_t)device->compute_units * ROWS_A_COMPUTE_UNIT;
     if (!options.kv_heads)
         options.kv_heads = options.heads;
     if (!options.v_dim)
         options.v_dim = options.dim;
     if (!options.piece)
-        options.piece =
-            far_max(PIECE_ROWS / far_max(options.batch, 1) / far_max(options.heads, 1), LEAST_DEFAULT_PIECE);
+        options.piece = far_max(rows / far_max(options.batch, 1) / far_max(options.heads, 1), LEAST_DEFAULT_PIECE);
     return options;
 }
 
@@ -79,7 +79,9 @@ far_status far_stream_cache_create(far_context *context, const far_stream_option
 {
     FAR_REQUIRE(context && options && cache, "context, options and cache must not be NULL");
     *cache = NULL;
-    far_stream_options filled = with_defaults(*options);
+    far_device_info device;
+    FAR_TRY(far_device_describe(far_context_device(context), &device));
+    far_stream_options filled = with_defaults(*options, &device);
     FAR_TRY(check_options(&filled));
     const int64_t slots = filled.sinks + filled.window;
     filled.piece = far_min(filled.piece, slots);
