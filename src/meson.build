@@ -5,6 +5,7 @@ sources = files(
   'engine/key_scores.c',
   'engine/ladder.c',
   'engine/linear.c',
+  'engine/load.c',
   'engine/masks.c',
   'engine/matrix.c',
   'engine/path_cpu.c',

@@ -2,27 +2,17 @@
 
 #include "cut.h"
 #include "engine/layout.h"
-#include "engine/path.h"
+#include "engine/load.h"
 #include "engine/plan.h"
-#include "engine/speed.h"
 #include "engine/stints.h"
 #include "engine/utility.h"
 #include "runtime/workspace.h"
 
 #include <farattn/attention.h>
-#include <math.h>
 #include <string.h>
-
-/* A bound on the items may be far too high, and even work-groups that find none take time. */
-enum { MAX_PLANNED_WAVES = 64 };
 
 /* With this many waves of parts, a last one that is nearly empty costs little. */
 enum { MAX_SPLIT_WAVES = 4 };
-
-static int64_t resident_groups(const far_variant *variant, const far_device *device)
-{
-    return (int64_t)device->info.compute_units * variant->tiles.per_unit;
-}
 
 /* How many neighbouring heads walk through the same keys. */
 static int sharing_heads(const far_task *task)
@@ -73,7 +63,7 @@ static far_cutter pack_blocks(far_task *task, const far_variant *variant, const 
     grid->block_tokens = tiles->block_rows / grid->pack;
 
     /* A split pack has two items or more, and the workspace a counter for each. */
-    const int64_t groups = far_min(resident_groups(variant, device), 2 * FAR_MAX_ARRIVALS / MAX_SPLIT_WAVES);
+    const int64_t groups = far_min(far_resident_groups(variant, device), 2 * FAR_MAX_ARRIVALS / MAX_SPLIT_WAVES);
     return (far_cutter){.item_tokens = grid->block_tokens * tiles->blocks,
                         .tile_keys = tiles->keys,
                         .packs = grid->listed_heads ? grid->listed_heads
@@ -102,56 +92,6 @@ static far_plan_bounds cut_uniform(far_task *task, const far_tiles *tiles, far_c
     const far_cut cut = grid->cut = far_cut_of(cutter, sizes, grid->batches * far_work(cutter, sizes), grid->batches);
     const int64_t split_tokens = cut.parts > 1 ? (int64_t)grid->batches * grid->queries : 0;
     return (far_plan_bounds){(int64_t)grid->batches * cut.parts * cut.ranks, split_tokens, split_tokens * cut.parts};
-}
-
-static bool merges_parts(const far_variant *variant)
-{
-    return variant->for_steps && far_paths[variant->path]->merges_steps;
-}
-
-/* The most keys that an item walks through, unless its rows are exempt from the band. */
-static int64_t walked_keys(const far_task *task, far_cutter cutter)
-{
-    if (!far_walk_splits(task->walk))
-        return task->walked_keys;
-    const far_grid *grid = &task->params.grid;
-    const far_band *band = &task->params.band;
-    const far_planning *planning = &task->batch.planning;
-    const double width =
-        far_task_is_ragged(task) ? (double)planning->high - (double)planning->low : (double)band->high - band->low;
-    int64_t keys = (int64_t)fmin(width, grid->keys) + cutter.item_tokens;
-    if (grid->cut.parts > 1)
-        keys = far_min(keys, grid->cut.part_keys);
-    keys = far_min(keys + band->sink_keys + cutter.tile_keys, grid->keys);
-    return task->walk == FAR_WALK_BAND ? keys : 2 * keys; /* ReRoPE walks twice */
-}
-
-static far_load load_of(const far_task *task, const far_variant *variant, const far_device *device, far_cutter cutter,
-                        far_plan_bounds bounds)
-{
-    const far_grid *grid = &task->params.grid;
-    const int64_t exempt_rows = far_max(task->params.band.sink_rows, task->params.band.dense_rows);
-    const int64_t usual = far_divide_up(far_max(walked_keys(task, cutter), 1), cutter.tile_keys);
-    const int64_t longest = far_max(usual, exempt_rows ? far_divide_up(grid->keys, cutter.tile_keys) : 0);
-    const double segment_ms = far_segment_ms(device, variant);
-    far_load load = {.items = far_min(bounds.entries * cutter.packs, INT32_MAX),
-                     .wave = resident_groups(variant, device),
-                     .run = (int64_t)grid->cut.ranks * grid->cut.section,
-                     .item_ms = (double)longest * segment_ms,
-                     .segments = far_paused_bytes(variant) ? longest : 0};
-    if (far_paths[variant->path]->persistent)
-        load.max_groups = load.wave;
-    else if (far_task_is_ragged(task))
-        load.max_groups = MAX_PLANNED_WAVES * load.wave;
-
-    /* Were a later launch to fail, the workspace would keep its count of parts. These few waves only read K and V. */
-    if (merges_parts(variant) && grid->cut.parts > 1)
-        load.wave = load.items;
-
-    const int64_t long_ranks = far_divide_up(exempt_rows, cutter.item_tokens) + 1;
-    if (exempt_rows && !far_task_is_ragged(task) && long_ranks * grid->cut.last_section <= load.wave)
-        load.mean_ms = ((double)usual + (double)(longest * long_ranks) / grid->cut.ranks) * segment_ms;
-    return load;
 }
 
 static far_status take_scratch(far_submission *submission, far_task *task, const far_variant *variant,
@@ -188,14 +128,14 @@ far_status far_grid_run(far_submission *submission, far_kernel *kernel, const fa
     const far_cutter cutter = pack_blocks(&own, variant, &context->device);
     const far_plan_bounds bounds =
         far_task_is_ragged(task) ? far_plan_bound(&own, cutter) : cut_uniform(&own, &variant->tiles, cutter);
-    const far_stints stints = far_stints_of(context, load_of(&own, variant, &context->device, cutter, bounds));
+    const far_stints stints = far_stints_of(context, far_load_of(&own, variant, &context->device, cutter, bounds));
     own.params.evicts_keys_first = variant->for_steps && evicts_keys_first(&own.params.grid, cutter, &context->device);
     FAR_TRY(take_scratch(submission, &own, variant, cutter, bounds, &stints));
     if (!own.buffers[FAR_SLOT_WORKSPACE])
         FAR_TRY(far_workspace_get(context, &own.buffers[FAR_SLOT_WORKSPACE]));
 
     /* Other lengths may be split, and a new length must not stop to compile. */
-    const bool needs_merge = cutter.groups && !merges_parts(variant);
+    const bool needs_merge = cutter.groups && !far_merges_parts(variant);
     const far_utility merge = variant->loop == FAR_LOOP_ATTEND ? FAR_MERGE_PARTS : FAR_SUM_PARTS;
     if (needs_merge && !bounds.split_tokens)
         far_utility_build(submission, merge);

@@ -27,6 +27,7 @@ static far_status score_sinks_apart(far_submission *submission, far_task *task)
     return far_ladder_run(submission, FAR_LOOP_KEY_SCORES, task, far_grid_run, &used);
 }
 
+/* With fewer queries than four windows, a sink's item is too short a tail to be worth two more launches. */
 static bool has_long_sinks(const far_task *task)
 {
     const far_band *band = &task->params.band;
