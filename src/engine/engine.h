@@ -73,6 +73,12 @@ static inline bool far_task_suits_step_kernel(const far_task *task)
     return task->kind == FAR_STEPS && task->params.grid.k_group <= FAR_STEP_ROWS;
 }
 
+/* Blocks of 32 tokens get tiles of that size. */
+static inline bool far_task_has_small_blocks(const far_task *task)
+{
+    return task->walk == FAR_WALK_BLOCK_SPARSE && task->params.of.sparse.block_size < FAR_SPARSE_TILE;
+}
+
 static inline bool far_task_has_rows(const far_task *task)
 {
     const far_grid *grid = &task->params.grid;

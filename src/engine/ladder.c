@@ -19,7 +19,7 @@ static far_role role_of(const far_variant *variant)
     if (variant->loop != FAR_LOOP_ATTEND)
         return FAR_ROLE_COUNT;
     if (far_walk_is_sparse(variant->walk))
-        return variant->for_steps ? FAR_ROLE_COUNT : FAR_ROLE_SPARSE;
+        return variant->for_steps || variant->has_small_blocks ? FAR_ROLE_COUNT : FAR_ROLE_SPARSE;
     if (variant->walk == FAR_WALK_REROPE || variant->walk == FAR_WALK_REROPE_BY_IDS)
         return variant->for_steps ? FAR_ROLE_REROPE_STEP : FAR_ROLE_REROPE_PROMPT;
     return variant->for_steps ? FAR_ROLE_STEP : FAR_ROLE_PROMPT;

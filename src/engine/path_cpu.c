@@ -24,8 +24,8 @@ static bool fits_stack(const far_device *device, const far_variant *variant, int
 /* Four sums of 16 floats each fill half of the registers of AVX2 and NEON. */
 static far_shape for_narrow_vectors(const far_device *device, const far_variant *variant)
 {
-    const int keys = 64;
-    int rows = variant->for_steps ? FAR_STEP_ROWS : 64;
+    const int keys = variant->has_small_blocks ? 32 : 64;
+    int rows = variant->for_steps ? FAR_STEP_ROWS : keys;
     while (rows > 16 && !fits_stack(device, variant, rows, keys))
         rows /= 2;
     return (far_shape){{[ROWS] = rows, [KEYS] = keys, [STRIP_SUMS] = 4}};

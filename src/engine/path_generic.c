@@ -36,7 +36,7 @@ static int own_rows(const far_variant *variant, int keys)
     return (int)far_max(rows * across(keys) / 16, 1);
 }
 
-/* The ladder from its first rung that fits the stack. Returns how many are left. */
+/* The ladder from its first rung that fits the stack, and that a small block fills. Returns how many are left. */
 static int ladder(const far_device *device, const far_variant *variant, far_shape shapes[FAR_MAX_FALLBACKS])
 {
     const far_shape for_prompts[] = {
@@ -50,7 +50,7 @@ static int ladder(const far_device *device, const far_variant *variant, far_shap
         {{64, 1, 64, 4}}, {{32, 1, 32, 8}}, {{16, 1, 16, 8}}, {{1, 1, 4, 8}}};
     const far_shape *all = variant->for_steps ? for_steps : for_prompts;
     int count = 0;
-    for (size_t i = 0; i < FAR_COUNT(for_prompts); i++)
+    for (size_t i = variant->has_small_blocks ? 1 : 0; i < FAR_COUNT(for_prompts); i++)
         if (fits_stack(device, all[i].knobs[THREADS]))
             shapes[count++] = all[i];
     return count;

@@ -82,13 +82,16 @@ static int stage_pitch(far_format format, int width)
 }
 
 /* Whether rows can be copied as they are, and then used or expanded: see cl/path/mma/loads.cl. */
-static bool is_staged(far_format format, int deep, int sm)
+static bool is_staged(const far_variant *variant, bool is_v, int deep)
 {
+    const far_format format = is_v ? variant->v : variant->k;
+    if (is_v && variant->v_in_octets)
+        return true;
     if (format.layout < FAR_QUADS && format.layout != FAR_PIECES)
         return false;
     if (far_is_blocked(format.type))
         return format.width % (2 * FAR_QUANT_BLOCK) == 0 && format.width == padded_width(format, deep);
-    return format.width % 4 == 0 && (format.type != FAR_E4M3 || sm >= 89);
+    return format.width % 4 == 0 && (format.type != FAR_E4M3 || variant->sm >= 89);
 }
 
 static void choose_pitches(const far_variant *variant, far_tiles *tiles)
@@ -96,7 +99,7 @@ static void choose_pitches(const far_variant *variant, far_tiles *tiles)
     const far_format formats[] = {variant->k, variant->v_in_k ? (far_format){0} : variant->v};
     for (size_t i = 0; i < FAR_COUNT(formats) && formats[i].type; i++) {
         const int type = formats[i].type, width = padded_width(formats[i], tiles->deep);
-        const bool staged = is_staged(formats[i], tiles->deep, variant->sm) || (i == 1 && variant->v_in_octets);
+        const bool staged = is_staged(variant, i == 1, tiles->deep);
         tiles->stage_pitches[i] = staged ? stage_pitch(formats[i], width) : 0;
         if (!staged || (type != FAR_F16 && type != FAR_BF16))
             tiles->spare_pitch = (int)far_max(tiles->spare_pitch, padded_pitch(FAR_F16, width));
@@ -185,6 +188,8 @@ static shape fastest(const far_variant *variant, int dim)
         far_type_is_quantised((far_type)variant->k.type) && far_type_is_quantised((far_type)variant->v.type);
     if (variant->for_steps)
         return (shape){1, dim > 128 ? 2 : 4, is_quantised ? 32 : 16, 2, 2, 1};
+    if (variant->has_small_blocks) /* they share nothing, so many small work-groups must hide the loads */
+        return dim > 64 ? (shape){2, 1, dim > 128 ? 16 : 32, 2, 4, 1} : (shape){1, 1, 32, 2, 8, 2};
     if (far_walk_is_sparse(variant->walk) || variant->loop == FAR_LOOP_LINE_SUMS)
         return (shape){4, 1, dim > 128 ? 32 : 64, 2, 2, 1};
     return dim > 128 ? (shape){8, 1, 32, 3, 1, 1} : (shape){4, 1, 64, 2, 2, 2};
@@ -194,8 +199,8 @@ static shape portable(const far_variant *variant, int dim)
 {
     if (variant->for_steps || dim > MAX_WARP_DIM)
         return (shape){1, dim > 128 ? 1 : 2, 16, 3, 4, 1};
-    const bool has_small_blocks = far_walk_is_sparse(variant->walk) || variant->loop == FAR_LOOP_LINE_SUMS;
-    return (shape){has_small_blocks ? 4 : 8, 1, dim > 128 ? 16 : 32, 3, 2, 1};
+    const bool has_short_blocks = far_walk_is_sparse(variant->walk) || variant->loop == FAR_LOOP_LINE_SUMS;
+    return (shape){has_short_blocks ? 4 : 8, 1, dim > 128 ? 16 : 32, 3, 2, 1};
 }
 
 static far_shape built_in(const far_device *device, const far_variant *variant)

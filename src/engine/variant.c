@@ -46,6 +46,7 @@ far_variant far_variant_of(far_loop loop, far_path path, const far_task *task, c
                            .for_steps = far_task_suits_step_kernel(task),
                            .planned = far_task_is_ragged(task),
                            .paged = far_task_is_paged(task),
+                           .has_small_blocks = far_task_has_small_blocks(task),
                            .q = views[FAR_SLOT_Q].format,
                            .k = views[FAR_SLOT_K].format,
                            .v = views[FAR_SLOT_V].format,

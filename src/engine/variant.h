@@ -31,6 +31,7 @@ typedef struct far_variant {
     int sure_options, possible_options; /* of far_scoring */
     int bias_type;                      /* or 0 to leave it to run time */
     int fuses_scale;
+    int has_small_blocks;        /* see far_task_has_small_blocks() */
     int v_in_k, v_in_octets, sm; /* mma only */
 } far_variant;
 

@@ -21,7 +21,7 @@ typedef struct {
     int traits, options;
 } sample;
 
-enum { MMA = 1, STEP = 2, RAGGED = 4, PAGED = 8 | RAGGED, VLLM = 16 | PAGED, V_IN_K = 32 };
+enum { MMA = 1, STEP = 2, RAGGED = 4, PAGED = 8 | RAGGED, VLLM = 16 | PAGED, V_IN_K = 32, SMALL_BLOCKS = 64 };
 
 /* Each shape of tile, each pattern, both types, and both ways of loading Q. */
 static const sample samples[] = {
@@ -53,6 +53,7 @@ static const sample samples[] = {
     {"mma-ragged-q8-64", FAR_LOOP_ATTEND, FAR_BF16, FAR_Q8_0, 64, 64, .traits = MMA | RAGGED},
     {"mma-vllm-128", FAR_LOOP_ATTEND, FAR_F16, FAR_F16, 128, 128, .traits = MMA | VLLM},
     {"mma-vertical-slash-128", FAR_LOOP_ATTEND, FAR_F16, FAR_F16, 128, 128, 0, FAR_WALK_VERTICAL_SLASH, MMA},
+    {"mma-small-blocks-64", FAR_LOOP_ATTEND, FAR_F16, FAR_F16, 64, 64, 0, FAR_WALK_BLOCK_SPARSE, MMA | SMALL_BLOCKS},
     {"mma-line-sums-128", FAR_LOOP_LINE_SUMS, FAR_F16, FAR_F16, 128, 0, .traits = MMA},
     {"mma-step-128", FAR_LOOP_ATTEND, FAR_F16, FAR_F16, 128, 128, .traits = MMA | STEP},
     {"mma-step-paged-128", FAR_LOOP_ATTEND, FAR_F16, FAR_F16, 128, 128, .traits = MMA | STEP | PAGED},
@@ -80,6 +81,7 @@ static far_task task_of(const sample *s)
     views[FAR_SLOT_BIAS].format.type = FAR_F16;
     task.batch.planning.sequences = has(s, RAGGED);
     task.params.paging.page_size = has(s, PAGED);
+    task.params.of.sparse.block_size = has(s, SMALL_BLOCKS) ? 32 : 64;
     views[FAR_SLOT_Q].format = (far_format){(short)s->q_type, FAR_ALIGNED, s->dim};
     views[FAR_SLOT_K].format = (far_format){(short)s->kv_type, has(s, VLLM) ? FAR_PIECES : FAR_ALIGNED, s->dim};
     if (s->v_dim)
