@@ -45,6 +45,7 @@ kernel_files = [
   'path/hopper/maps.cl',
   'path/hopper/ptx.cl',
   'path/hopper/ring.cl',
+  'path/hopper/rounds.cl',
   'path/hopper/stores.cl',
   'path/hopper/tile.cl',
   'path/hopper/tma.cl',

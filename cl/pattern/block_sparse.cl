@@ -46,6 +46,13 @@ INLINE bool walk_next(const job *j, const block *b, walk *w, segment *s)
     return true;
 }
 
+/* Where the next segment probably starts. */
+#define PATTERN_LOOKS_AHEAD
+INLINE int walk_next_key(const job *j, const block *b, const walk *w)
+{
+    return w->key < w->keys_end ? w->key : w->upcoming >= 0 ? w->upcoming * j->sparse.block_size : b->key_end;
+}
+
 INLINE lanes_int pattern_sees(const job *j, const block *b, const segment *s, lanes_int token, int word)
 {
     const lanes_int in_list = (token & -j->sparse.block_size) == s->detail.x;

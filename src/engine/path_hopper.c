@@ -31,11 +31,12 @@ static const char *objection(const far_task *task, const far_device *device)
     return NULL;
 }
 
-/* A step leaves most of a warpgroup's 64 rows idle, and cannot wait for the maps to be written. */
+/* A step leaves most of a warpgroup's 64 rows idle, and cannot wait for the maps to be written. A small
+ * block leaves half of them idle, and takes 1.6 to 2.5 times as long as on `mma`. */
 static bool defers(const far_task *task, const far_device *device)
 {
     (void)device;
-    return far_task_suits_step_kernel(task);
+    return far_task_suits_step_kernel(task) || far_task_has_small_blocks(task);
 }
 
 static void adjust(far_variant *variant, const far_task *task, const far_device *device)
@@ -141,8 +142,9 @@ const far_path_rules far_hopper_path = {
         FAR_FILES("path/nvidia/ptx.cl", "path/hopper/ptx.cl", "path/hopper/layout.cl", "path/nvidia/fragments.cl"),
     .kernel_files =
         FAR_FILES("path/nvidia/registers.cl", "path/nvidia/panels.cl", "path/hopper/tma.cl", "path/hopper/ring.cl",
-                  "path/hopper/maps.cl", "path/hopper/loads.cl", "path/hopper/walker.cl", "path/hopper/wgmma.cl",
-                  "path/hopper/tile.cl", "path/hopper/stores.cl", "path/hopper/consumer.cl", "path/hopper/kernels.cl"),
+                  "path/hopper/maps.cl", "path/hopper/loads.cl", "path/hopper/rounds.cl", "path/hopper/walker.cl",
+                  "path/hopper/wgmma.cl", "path/hopper/tile.cl", "path/hopper/stores.cl", "path/hopper/consumer.cl",
+                  "path/hopper/kernels.cl"),
     .persistent = true,
     .needs_proof = true,
 };

@@ -10,6 +10,7 @@ static const struct {
     {".target sm_90", ".target sm_90a"},
     {".reqntid", ".minnctapersm 1\n.reqntid"}, /* fixes the register budget, without which setmaxnreg is ignored */
     {"//@sm_90a ", ""},                        /* SM_90A() in cl/path/hopper/ptx.cl */
+    {"exit; //@sm_90", ""},                    /* skip_first_build() there */
 };
 
 void far_retarget_sm_90a(const char *ptx, far_text *edited)

@@ -19,6 +19,7 @@
 KERNEL ENTRY(JOB_ARGUMENTS)
 {
     local ring memory __attribute__((aligned(1024)));
+    skip_first_build();
     DECLARE_JOB(j);
     const uint warp = from_lane(thread_id() / 32, 0), warpgroup = warp / 4;
     write_maps(&memory, &j, warp);

@@ -3,6 +3,9 @@
 /* An instruction that only sm_90a has. It passes the driver's first build as a comment: see src/runtime/retarget.h. */
 #define SM_90A(text) "\n//@sm_90a " text "\n"
 
+/* Only the text of the first build is used, and this spares the assembler all that follows. */
+INLINE void skip_first_build(void) { PTX("exit; //@sm_90\n"); }
+
 /* Barriers in local memory. One completes a phase when it has had its arrivals and the bytes that they announced. */
 typedef ulong mbarrier;
 
@@ -39,6 +42,13 @@ INLINE void mbarrier_wait(local mbarrier *b, uint parity)
         :
         : "r"(local_address(b)), "r"(parity)
         : "memory");
+}
+
+/* One bit for each lane that has this lane's x. */
+INLINE uint lanes_with_same(uint x)
+{
+    PTX("match.any.sync.b32 %0, %0, -1;" : "+r"(x));
+    return x;
 }
 
 /* The reverse of load_matrices(). */
