@@ -294,17 +294,21 @@ far_status far_engine_merge(far_submission *submission, const far_task *task)
 {
     const far_grid *grid = &task->params.grid;
     const int64_t rows = (int64_t)grid->batches * grid->heads * grid->queries;
-    const bool has_columns = task->params.views[FAR_SLOT_OUT].format.type || task->params.views[FAR_SLOT_O].format.type;
+    const far_view *views = task->params.views;
+    const bool has_columns = views[FAR_SLOT_OUT].format.type || views[FAR_SLOT_O].format.type;
+    const work w = {1, rows, 0, has_columns ? MERGE_THREADS : 1};
     if (!rows)
         return FAR_OK;
-    if (!has_columns)
-        return run(submission, (rung){FAR_MERGE}, task, &(work){1, rows, 0, 1});
+
+    /* A stage without keys binds V but adds no state, and must find its kernel built like any other length. */
+    if (!has_columns || (views[FAR_SLOT_ADDED_O].format.type && !views[FAR_SLOT_ADDED_L].format.type))
+        return run(submission, (rung){FAR_MERGE}, task, &w);
 
     /* The layouts of the added m and l vary with the length, and are of no account. */
     rung r = for_formats(submission, FAR_MERGE, task);
     r.q = (far_format){0};
     r.k = (far_format){r.k.type};
-    return run(submission, r, task, &(work){1, rows, 0, MERGE_THREADS});
+    return run(submission, r, task, &w);
 }
 
 far_status far_utility_run_flat(far_submission *submission, far_utility utility, const far_task *task, int64_t pieces)
