@@ -22,9 +22,11 @@ START_TEST(stages_and_scores)
     const test_problem p = problem_create(cases[0]);
     const far_attention stage = without_outputs(p.call);
     const test_array scores = scores_create(&p, PADDED);
-    far_state state = state_create(&p, PADDED).state;
+    far_state state = state_create(&p, PADDED).state, other = state_create(&p, PADDED).state;
     expect_ok(far_stages_begin(context, &state, NULL));
-    expect_ok(far_stages_append(context, &state, &stage, NULL));
+    expect_ok(far_stages_begin(context, &other, NULL));
+    expect_ok(far_stages_append(context, &other, &stage, NULL));
+    expect_ok(far_stages_merge(context, &state, &other, NULL));
     expect_ok(far_stages_finish(context, &state, &p.call.out, &p.call.lse, NULL));
     expect_ok(far_stages_scores(context, &state, &stage, &scores.tensor, NULL));
     expect_attention("generic", &p, 1);

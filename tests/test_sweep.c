@@ -46,7 +46,12 @@ START_TEST(cases_are_valid_and_reach_every_option)
                                          "rotate",
                                          "write",
                                          "--batch-invariant",
-                                         "--sink-logits"};
+                                         "--sink-logits",
+                                         "--position-ids",
+                                         "--exact-lines",
+                                         "--force-diagonal",
+                                         "--forced-offsets",
+                                         "--q-offset"};
     const char *cases = listing("--count 1000");
     for (int i = 0; i < COUNT(wanted); i++)
         expect_contains(cases, wanted[i]);

@@ -102,6 +102,8 @@ static const bad_command bad_commands[] = {
     {"bench --unfused alibi-16k", "which alibi-16k is not"},
     {"bench --unfused decode-paged", "which decode-paged is not"},
     {"bench --unfused --rerope 9", "which custom is not"},
+    {"bench --position-ids", "needs --rerope"},
+    {"bench --position-ids --rerope 9 --ragged", "no --ragged"},
     {"bench --unfused --keys 1000000", "has larger ones"},
     {"bench --projections --dilated 1", "takes no option"},
     {"bench --projections --queries 1 --keys 9", "as many --queries"},
@@ -123,6 +125,13 @@ START_TEST(bench_checks_the_score_options)
     save_masks();
     const json_t *object = bench_json("--batch 2 --heads 4 --queries 5 --keys 9 --dim 64 --dtype f32 --ragged "
                                       "--mask shown --softcap 2 --alibi --dropout 0.25 --sink-logits --seed 3");
+    ck_assert_double_gt(json_figure(object, "error"), 0);
+}
+END_TEST
+
+START_TEST(bench_checks_position_ids)
+{
+    const json_t *object = bench_json("--heads 2 --keys 300 --dim 64 --causal --rerope 50 --position-ids");
     ck_assert_double_gt(json_figure(object, "error"), 0);
 }
 END_TEST
@@ -156,6 +165,7 @@ SUITE("tool_scores")
     add_rows(suite, run_applies_masks_and_score_options, COUNT(score_cases));
     add_rows(suite, bad_score_commands_are_refused, COUNT(bad_commands));
     add_test(suite, bench_checks_the_score_options);
+    add_test(suite, bench_checks_position_ids);
     add_test(suite, bench_checks_a_whole_layer);
     add_rows(suite, bench_checks_the_unfused_baseline, 2);
 }

@@ -28,7 +28,7 @@ typedef struct head_sample {
     int64_t rows;       /* to sample */
     int64_t first_item; /* of the piece, in its call */
     float *keys, *values, *scores, *bias;
-    int32_t *mask;
+    int32_t *mask, *positions;
     double *expected_scores;
     bool *seen; /* [keys], by the latest query */
     bool *page_loaded;
@@ -149,12 +149,17 @@ static outcome check_rows(const head_sample *self, double *worst)
     const far_attention *a = self->attention;
     float query[FAR_MAX_DIM], got[FAR_MAX_DIM], sink_logit = 0;
     const reference_rope rope = rope_of(a);
+    const far_tensor *ids = &self->work->rerope.k_positions.ids;
+    if (ids->buffer)
+        TRY(from_library(far_tensor_download(self->context, ids, FAR_I32, self->positions)));
     const int64_t samples = smaller(self->rows, a->q.shape[FAR_TOKENS]);
     for (int64_t i = 0; i < samples; i++) {
         const int64_t row = spread(i, samples, a->q.shape[FAR_TOKENS]);
         TRY(load_row(self, row, query));
         TRY(download(self, &a->out, row, 1, got));
-        reference_stage stage = {a, query, self->keys, self->values, self->seen, .rerope = {&rope, row}};
+        reference_stage stage = {a,          query,
+                                 self->keys, self->values,
+                                 self->seen, .rerope = {&rope, row, .key_ids = ids->buffer ? self->positions : NULL}};
         TRY(load_options(self, row, &sink_logit, &stage.options));
         const reference_row expected =
             self->work->cache ? attend_as_cache(stage, row) : reference_attend(&stage, 1, row);
@@ -203,18 +208,20 @@ static outcome check_head(head_sample self, double *worst)
     self.scores = allocate(keys, sizeof(float));
     self.bias = allocate(keys + 1, sizeof(float));
     self.mask = allocate(keys + 1, sizeof(int32_t));
+    self.positions = allocate(keys, sizeof(int32_t));
     self.expected_scores = allocate(keys, sizeof(double));
     self.seen = allocate(keys, sizeof(bool));
     self.page_loaded = allocate(keys / PAGE_KEYS + 1, sizeof(bool));
 
-    const bool allocated = self.keys && self.values && self.scores && self.bias && self.mask && self.expected_scores &&
-                           self.seen && self.page_loaded;
+    const bool allocated = self.keys && self.values && self.scores && self.bias && self.mask && self.positions &&
+                           self.expected_scores && self.seen && self.page_loaded;
     const outcome result = allocated ? check_allocated_head(&self, worst) : FAILED;
     free(self.keys);
     free(self.values);
     free(self.scores);
     free(self.bias);
     free(self.mask);
+    free(self.positions);
     free(self.expected_scores);
     free(self.seen);
     free(self.page_loaded);

@@ -6,7 +6,7 @@
 
 #include <math.h>
 
-enum { JOB_TENSORS = 35 };
+enum { JOB_TENSORS = 36 };
 
 typedef struct tensor_list {
     far_tensor *items[JOB_TENSORS];
@@ -27,7 +27,7 @@ static tensor_list tensors_of(job *self)
         &kv->given.k, &kv->given.v, &kv->converted.k, &kv->converted.v, &kv->pages.k, &kv->pages.v,
         &kv->slots, &kv->page_table, &lists->q_starts, &lists->k_starts, &lists->k_lengths,
         &s[0].m, &s[0].l, &s[0].o, &s[1].m, &s[1].l, &s[1].o,
-        &p->lines.columns, &p->lines.offsets, &p->block_list, &p->block_mask,
+        &p->lines.columns, &p->lines.offsets, &p->block_list, &p->block_mask, &self->rerope.k_positions.ids,
     }};
     /* clang-format on */
 }
@@ -73,6 +73,10 @@ job job_describe(const job_recipe *recipe, const far_attention *attention)
         self.attention.bias = (far_tensor){.type = FAR_F16, .shape = {1, 1, q[FAR_TOKENS], self.sequences.keys}};
     if (attention->sparse)
         self.sparse = *attention->sparse;
+    if (attention->rerope)
+        self.rerope = *attention->rerope;
+    if (recipe->with_position_ids)
+        self.rerope.k_positions.ids = (far_tensor){.type = FAR_I32, .shape = {1, 1, self.sequences.keys, 1}};
     self.sparse.after_prefix = job_has_sequences(&self) && !self.sparse.prompts;
     return self;
 }
@@ -135,6 +139,8 @@ outcome job_allocate(job *self, const runner *on)
 {
     if (self->attention.sparse)
         self->attention.sparse = &self->sparse;
+    if (self->attention.rerope)
+        self->attention.rerope = &self->rerope;
     const tensor_list tensors = tensors_of(self);
     for (int i = 0; i < JOB_TENSORS; i++) {
         const far_tensor described = *tensors.items[i];

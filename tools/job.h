@@ -37,6 +37,7 @@ typedef struct job {
     job_method method;
     far_attention attention; /* without sequences or pages; its K and V are views of the storage */
     far_sparse sparse;       /* a copy of the attention's, which points here once allocated */
+    far_rerope rerope;       /* likewise */
     batch sequences;
     far_sequences lists;
     storage kv;
@@ -60,7 +61,7 @@ typedef struct job_recipe {
     job_method method;
     kv_format format;
     batch_lengths lengths;
-    bool with_lse, with_baseline, causal_by_bias;
+    bool with_lse, with_baseline, causal_by_bias, with_position_ids;
     cache_recipe kv_cache;
 } job_recipe;
 

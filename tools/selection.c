@@ -58,6 +58,12 @@ static const option_spec seeded_score_options[] = {
     {0},
 };
 
+static const option_spec position_options[] = {
+    {"position-ids", NULL, parse_flag, offsetof(workload, with_position_ids),
+     "come in a tensor, and leave out every fourth"},
+    {0},
+};
+
 static const option_spec shape_options[] = {
     {"batch", "N", parse_positive, offsetof(workload, shape.batch), "default 1"},
     {"heads", "N", parse_positive, offsetof(workload, shape.heads), "default 32"},
@@ -153,14 +159,17 @@ static outcome check_choices(const selection *self, const workload *requested)
         return REFUSE("%s is not one attention call, so the options for its K, V and batch do not apply", entry.name);
     if (entry.format.token_major && entry.structured)
         return REFUSE("--token-major cannot hold the structured inputs of %s", entry.name);
+    const bool has_sequences = entry.format.page_size || self->ragged;
+    if (entry.with_position_ids && (!entry.options.rerope || has_sequences || shape->keys > FAR_MAX_TOKENS))
+        return REFUSE("--position-ids needs --rerope, no --ragged or --page-size, and up to %" PRId64 " --keys",
+                      FAR_MAX_TOKENS);
     if (requested == &self->custom)
         TRY(method_options_agree(&entry));
     if (entry.method == LAYER)
         TRY(check_layer(&entry));
     if (entry.unfused)
         TRY(check_baseline(&entry));
-    if ((entry.format.page_size || self->ragged) &&
-        (shape->batch > FAR_MAX_SEQUENCES || larger(shape->queries, shape->keys) > FAR_MAX_TOKENS))
+    if (has_sequences && (shape->batch > FAR_MAX_SEQUENCES || larger(shape->queries, shape->keys) > FAR_MAX_TOKENS))
         return REFUSE("--page-size and --ragged allow a --batch of up to %" PRId64 ", and up to %" PRId64
                       " --queries and --keys",
                       FAR_MAX_SEQUENCES, FAR_MAX_TOKENS);
@@ -242,6 +251,7 @@ outcome selection_parse(selection *self, const command *of, const option_group *
         {"Its mask", mask_options, &self->mask, &self->is_custom},
         {"Its seeded score options", seeded_score_options, &self->custom, &self->is_custom},
         {"Its ReRoPE", rerope_options, &self->rerope, &self->is_custom},
+        {"The positions for that", position_options, &self->custom, &self->is_custom},
         {"Or its sparse pattern, which implies --causal", sparse_options, &self->sparse, &self->sparse.given},
         {"Device", runner_options, device},
         {0},

@@ -109,7 +109,8 @@ static bool is_costly(const workload *entry)
 {
     const far_type stored = entry->format.type;
     const bool is_quantised = stored == FAR_E4M3 || stored == FAR_E5M2 || stored == FAR_Q8_0 || stored == FAR_Q4_0;
-    return is_quantised || entry->format.layout == VLLM_PAGES || entry->options.dropout.rate > 0;
+    return is_quantised || entry->format.layout == VLLM_PAGES || entry->options.dropout.rate > 0 ||
+           entry->with_position_ids;
 }
 
 static bool is_only_ragged(const workload *entry)

@@ -161,12 +161,18 @@ static void sparse_prompt(draft *d)
         d->dim -= d->dim % STRUCTURED_DIM_STEP;
         d->reach = columns + 8 * offsets; /* the offsets come in runs, which are rounded to tiles */
         append(&d->options, " --structured --vertical-slash %" PRId64 ",%" PRId64, columns, offsets);
+        append(&d->options, "%s", WORD_OF(d, "", "", " --forced-offsets 0"));
+        if (chance(d, 0.1)) {
+            d->reach = 0;
+            append(&d->options, " --exact-lines");
+        }
         return;
     }
     if (chance(d, 0.6)) {
         const int64_t blocks = between(d, 32, 200), size = ONE_OF(d, 64, 64, 32);
         d->reach = blocks * 64;
-        append(&d->options, " --block-sparse %" PRId64 " --block-size %" PRId64, blocks, size);
+        append(&d->options, " --block-sparse %" PRId64 " --block-size %" PRId64 "%s", blocks, size,
+               WORD_OF(d, "", " --force-diagonal"));
     } else if (chance(d, 0.5)) {
         append(&d->options, " --dilated %" PRId64, ONE_OF(d, 1, 2));
     } else {
@@ -182,7 +188,10 @@ static void rerope(draft *d)
     make_causal(d);
     append(&d->options, " --rerope %" PRId64, between(d, 64, 8192));
     append(&d->options, "%s", WORD_OF(d, "", "", " --leak 16", " --log-n 4096"));
-    draw_storage(d);
+    if (chance(d, 0.2))
+        append(&d->options, " --position-ids");
+    else
+        draw_storage(d);
 }
 
 static void uneven_batch(draft *d)
@@ -198,7 +207,12 @@ static void chunk(draft *d)
 {
     d->queries = between(d, 17, 4096);
     d->keys = between(d, 4096, MOST_TOKENS);
-    draw_band(d);
+    if (chance(d, 0.2)) {
+        make_causal(d);
+        append(&d->options, " --q-offset %" PRId64, between(d, 1, 4096));
+    } else {
+        draw_band(d);
+    }
     draw_storage(d);
 }
 

@@ -6,6 +6,8 @@
 #include "random_inputs.h"
 #include "survey.h"
 
+#include <stdlib.h>
+
 far_attention workload_attention(const workload *self)
 {
     const workload_shape *s = &self->shape;
@@ -36,6 +38,7 @@ job workload_describe(const workload *self)
                          self->lengths,
                          .with_baseline = self->unfused,
                          .causal_by_bias = self->causal_by_bias,
+                         .with_position_ids = self->with_position_ids,
                          .kv_cache = self->kv_cache};
     recipe.lengths.seed = self->seed;
     job described = job_describe(&recipe, &a);
@@ -73,6 +76,19 @@ static outcome fill_structured_batch(runner *on, const job *work, cl_uint seed)
     return DONE;
 }
 
+/* Every fourth position is left out, as if its token had been evicted. */
+static outcome fill_position_ids(const runner *on, const far_tensor *ids)
+{
+    int32_t *positions = allocate(ids->shape[FAR_TOKENS], sizeof *positions);
+    if (!positions)
+        return FAILED;
+    for (int32_t token = 0; token < ids->shape[FAR_TOKENS]; token++)
+        positions[token] = token + token / 3;
+    const far_status status = far_tensor_upload(on->context, ids, FAR_I32, positions);
+    free(positions);
+    return from_library(status);
+}
+
 static outcome fill_inputs(const workload *self, runner *on, job *work)
 {
     const cl_uint seed = self->seed * STREAMS;
@@ -86,6 +102,8 @@ static outcome fill_inputs(const workload *self, runner *on, job *work)
     TRY(fill_normal(on, &work->attention.sink_logits, seed + SINK_LOGITS));
     if (self->causal_by_bias)
         TRY(fill_causal_bias(on, &work->attention.bias));
+    if (self->with_position_ids)
+        TRY(fill_position_ids(on, &work->rerope.k_positions.ids));
     if (self->method == LAYER)
         TRY(layer_job_open(work, on, seed + WEIGHTS));
     if (self->lines.columns)

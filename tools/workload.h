@@ -28,7 +28,7 @@ typedef struct workload { /* NOLINT(clang-analyzer-optin.performance.Padding): i
     cl_uint seed;
     bool structured;   /* Q and K come from fill_structured(), and are otherwise unit normal like V */
     bool against_read; /* its share is of the bandwidth of a streaming read */
-    bool causal_by_bias, with_sink_logits;
+    bool causal_by_bias, with_sink_logits, with_position_ids;
     bool unfused; /* also times that baseline */
 } workload;
 

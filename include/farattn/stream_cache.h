@@ -30,7 +30,7 @@ typedef struct far_stream_options {
     far_optional_real scale; /* default 1 / sqrt(dim) */
 
     /* The most queries that are worked on at once; the cache holds working memory for that many. The default is
-     * 256 x the device's compute units / (batch x heads), but at least 512. */
+     * min(256 x the device's compute units, 36864) / (batch x heads), but at least 512. */
     int64_t piece;
 } far_stream_options;
 

@@ -22,9 +22,13 @@ bool far_merges_parts(const far_variant *variant)
 /* The most keys that an item walks through, unless its rows are exempt from the band. */
 static int64_t walked_keys(const far_task *task, far_cutter cutter)
 {
+    const far_grid *grid = &task->params.grid;
+    if (task->walk == FAR_WALK_BLOCK_SPARSE) { /* a larger tile walks several lists, and part fills its segments */
+        const int size = task->params.of.sparse.block_size;
+        return task->walked_keys * far_divide_up(grid->block_tokens, size) * far_divide_up(cutter.tile_keys, size);
+    }
     if (!far_walk_splits(task->walk))
         return task->walked_keys;
-    const far_grid *grid = &task->params.grid;
     const far_band *band = &task->params.band;
     const far_planning *planning = &task->batch.planning;
     const double width =

@@ -157,9 +157,8 @@ static int64_t walked_keys(const sparse_call *call, far_walk walk, const far_hea
                                   : FAR_SPARSE_TILE * (int64_t)(is_given ? arrays->max_offsets : head->offsets);
         return arrays->max_columns + far_min(reach, keys) + 2L * FAR_SPARSE_TILE;
     }
-    case FAR_WALK_BLOCK_SPARSE: /* small blocks have two lists for a tile's rows, and half fill a segment */
-        return far_min(arrays->max_blocks, far_divide_up(keys, arrays->block_size)) * FAR_SPARSE_TILE *
-               FAR_SPARSE_TILE / arrays->block_size;
+    case FAR_WALK_BLOCK_SPARSE:
+        return far_min(arrays->max_blocks, far_divide_up(keys, arrays->block_size)) * arrays->block_size;
     default:
         return keys;
     }

@@ -8,12 +8,13 @@
 #include <math.h>
 #include <stdlib.h>
 
-/* Fewer rows than this leave a GPU waiting for launches. More would gain still, but every layer's cache holds them. */
-enum { LEAST_DEFAULT_PIECE = 512, ROWS_A_COMPUTE_UNIT = 256 };
+/* Fewer rows than this leave a GPU waiting for launches. More would gain still, but every layer's cache holds them.
+ * The cap is for GPUs such as Intel's, which count hundreds of small compute units. */
+enum { LEAST_DEFAULT_PIECE = 512, ROWS_A_COMPUTE_UNIT = 256, MOST_DEFAULT_ROWS = 36 << 10 };
 
 static far_stream_options with_defaults(far_stream_options options, const far_device_info *device)
 {
-    const int64_t rows = (int64_t)device->compute_units * ROWS_A_COMPUTE_UNIT;
+    const int64_t rows = far_min((int64_t)device->compute_units * ROWS_A_COMPUTE_UNIT, MOST_DEFAULT_ROWS);
     if (!options.kv_heads)
         options.kv_heads = options.heads;
     if (!options.v_dim)

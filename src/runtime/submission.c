@@ -152,8 +152,9 @@ far_status far_submission_scratch(far_submission *submission, int64_t more_bytes
     if (bytes > context->scratch_bytes) {
         FAR_TRY(grow_pool(context, bytes));
         if (is_in_use) /* the rehearsal saw another rung */
-            return FAR_FAIL(FAR_DEVICE_ERROR, "the device refused a kernel, and the next needed a larger scratch than "
-                                              "the call had begun to fill; it has that now, so call again");
+            return FAR_FAIL(FAR_DEVICE_ERROR,
+                            "the device refused a kernel, and the next needed a larger scratch than "
+                            "the call had begun to fill; it has that now, so begin any state again, and repeat");
     }
     *scratch = context->scratch;
     return FAR_OK;

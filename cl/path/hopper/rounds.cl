@@ -22,8 +22,8 @@ typedef struct {
 
 #ifdef PATTERN_LOOKS_AHEAD
 /* A round waits for the record of its last step. The loaders get that far on the earlier rounds' orders alone. */
-#if BLOCKS > 3
-#error "a round of more than three steps could wait for itself"
+#if BLOCKS > LEAD - STAGES + 2
+#error "the lead is so short that a round could wait for itself"
 #endif
 
 /* Where blocks share little, single steps would fall behind the consumers. So all lanes go that no other can catch. */
