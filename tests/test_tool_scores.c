@@ -131,6 +131,7 @@ END_TEST
 
 START_TEST(bench_checks_position_ids)
 {
+    enter_new_folder();
     const json_t *object = bench_json("--heads 2 --keys 300 --dim 64 --causal --rerope 50 --position-ids");
     ck_assert_double_gt(json_figure(object, "error"), 0);
 }
