@@ -78,6 +78,18 @@ INLINE void unfuse_large_rows(tile *t, const softmax *sm, lanes scale[OWN_ROWS])
 #endif
 }
 
+#ifndef PATH_EXPONENTIATES
+/* Each row's `sum` comes in as zero. */
+INLINE void exponentiate(tile *t, const lanes scale[OWN_ROWS], const lanes m[OWN_ROWS], lanes sum[OWN_ROWS])
+{
+    FOR_KEYS (k)
+        FOR_ROWS (r) {
+            t->scores[k][r] = fast_exp2(t->scores[k][r] * scale[r] - m[r]);
+            sum[r] += t->scores[k][r];
+        }
+}
+#endif
+
 /* Turns the tile's q.k into weights relative to m, and adds them to l. Returns whether o must be rescaled.
  *
  * With FUSE_SCALE the scale is positive, and costs nothing: it is applied by the FMA that subtracts m. With a
@@ -97,11 +109,7 @@ INLINE bool softmax_update(tile *t, softmax *sm, const job *j, const block *b, c
     }
 
     /* Each tile is summed from zero, which loses far less to rounding than one running sum. */
-    FOR_KEYS (k)
-        FOR_ROWS (r) {
-            t->scores[k][r] = fast_exp2(t->scores[k][r] * scale[r] - sm->m[r]);
-            sum[r] += t->scores[k][r];
-        }
+    exponentiate(t, scale, sm->m, sum);
     FOR_ROWS (r)
         sm->l[r] += sum[r];
     drop_weights(t, j, b, s);

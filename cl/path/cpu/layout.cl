@@ -69,6 +69,30 @@ INLINE lanes fast_exp2(lanes x)
     return fraction * as_float16(as_uint16(exponent) << 23);
 }
 
+#if FOR_STEPS
+INLINE float4 *four_scores(tile *t, int slot, int row) { return (float4 *)t->scores[slot] + row / 4; }
+INLINE float16 four_times(float4 x) { return (float16)(x, x, x, x); }
+
+/* A step often has only four rows, so four keys share a vector. */
+#define PATH_EXPONENTIATES
+INLINE void exponentiate(tile *t, const lanes scale[OWN_ROWS], const lanes m[OWN_ROWS], lanes sum[OWN_ROWS])
+{
+    for (int row = 0; row < t->live_rows; row += 4) {
+        const float16 own_scale = four_times(vload4(row / 4, (const float *)scale));
+        const float16 own_m = four_times(vload4(row / 4, (const float *)m));
+        float16 sums = 0.0f;
+        for (int slot = 0; slot < TILE_KEYS; slot += 4) {
+            float4 *a = four_scores(t, slot, row), *b = four_scores(t, slot + 1, row);
+            float4 *c = four_scores(t, slot + 2, row), *d = four_scores(t, slot + 3, row);
+            const float16 weights = fast_exp2((float16)(*a, *b, *c, *d) * own_scale - own_m);
+            *a = weights.lo.lo, *b = weights.lo.hi, *c = weights.hi.lo, *d = weights.hi.hi;
+            sums += weights;
+        }
+        vstore4((sums.lo.lo + sums.lo.hi) + (sums.hi.lo + sums.hi.hi), row / 4, (float *)sum);
+    }
+}
+#endif
+
 /* OpenCL's prefetch() does nothing on PoCL. Compilers for SPIR have the builtin too, but Oclgrind crashes on it. */
 INLINE void prefetch_line(global const uchar *address, bool is_urgent)
 {

@@ -25,9 +25,9 @@ INLINE chunk read_key(const tile *t, const job *j, const tensor *kv, const block
 
 INLINE void prefetch_row(const tensor *kv, global const uchar *row, bool is_urgent)
 {
-    enum { LINE_BYTES = 64 };
-    if (kv->format.layout >= FAR_CONTIGUOUS)
-        FOR_UNROLLED (line, DIVIDE_UP(far_row_bytes(kv->format.type, kv->format.width), LINE_BYTES))
+    enum { LINE_BYTES = 64, MOST_LINES = DIVIDE_UP(LARGER(DIM, V_DIM) * sizeof(float), LINE_BYTES) };
+    FOR_UNROLLED (line, MOST_LINES)
+        if (kv->format.layout >= FAR_CONTIGUOUS && line * LINE_BYTES < far_row_bytes(kv->format.type, kv->format.width))
             prefetch_line(row + line * LINE_BYTES, is_urgent);
 }
 

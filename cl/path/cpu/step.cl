@@ -65,7 +65,7 @@ INLINE void score_strip(tile *t, const job *j, const block *b, const segment *s,
         }
     const float16 scores = sum_lanes(sums);
     FOR_UNROLLED (i, STRIP_WIDTH)
-        ((float4 *)t->scores[slot + i])[row / STRIP_ROWS] = ((const float4 *)&scores)[i];
+        *four_scores(t, slot + i, row) = ((const float4 *)&scores)[i];
 }
 
 /* The memory is kept busy throughout: with V while K is read, and with K while V is. Rows go to the outer caches, which
