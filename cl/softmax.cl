@@ -80,7 +80,7 @@ INLINE void unfuse_large_rows(tile *t, const softmax *sm, lanes scale[OWN_ROWS])
 
 #ifndef PATH_EXPONENTIATES
 /* Each row's `sum` comes in as zero. */
-INLINE void exponentiate(tile *t, const lanes scale[OWN_ROWS], const lanes m[OWN_ROWS], lanes sum[OWN_ROWS])
+INLINE void exponentiate(tile *t, const lanes scale[OWN_ROWS], const lanes *m, lanes sum[OWN_ROWS])
 {
     FOR_KEYS (k)
         FOR_ROWS (r) {

@@ -14,6 +14,11 @@ for needed in "$clang" ptxas nvdisasm; do
 done
 [ -f "$builtins" ] || { echo "skipped: libclc-15 is missing" && exit 77; }
 
+# No device in CI takes these. They are OpenCL C 3, whose address spaces refuse some code that 1.2 accepts.
+for steps in 0 1; do
+    "$sources" subgroups "$steps" | "$clang" -x cl -cl-std=CL3.0 -target spir64 -w -fsyntax-only -
+done
+
 mkdir -p "$folder"
 rm -f "$folder"/*.cl
 "$sources" write "$folder"

@@ -1,7 +1,8 @@
 /* Gives compile.sh the library's own text, so that it checks what the driver would see.
  *
  *     sources write FOLDER    writes one NAME.SM.THREADS.cl for each kernel below
- *     sources retarget        edits PTX from standard input for sm_90a */
+ *     sources retarget        edits PTX from standard input for sm_90a
+ *     sources subgroups N     prints generic's kernel for Khronos's subgroups: 0 for prompts, 1 for steps */
 #include "engine/ladder.h"
 #include "engine/linear.h"
 #include "runtime/numbers.h"
@@ -106,17 +107,21 @@ static int write_source(const char *folder, const char *name, int sm, int thread
     return failed;
 }
 
-static int write_sample(const char *folder, const sample *s, int sm)
+static far_variant variant_of(const sample *s, far_path path, const far_device *device)
 {
     const far_task task = task_of(s);
+    far_variant variant = far_variant_of(s->loop, path, &task, device);
+    far_rung rungs[FAR_MAX_RUNGS];
+    far_rungs(device, &variant, NULL, rungs);
+    variant.tiles = rungs[s->rung].tiles;
+    return variant;
+}
+
+static int write_sample(const char *folder, const sample *s, int sm)
+{
     far_device device = {.sm = sm, .vendor = "NVIDIA"};
     snprintf(device.architecture, sizeof device.architecture, "sm_%d", sm);
-    const far_path path_taken = has(s, MMA) ? FAR_PATH_MMA : FAR_PATH_HOPPER;
-    far_variant variant = far_variant_of(s->loop, path_taken, &task, &device);
-    far_rung rungs[FAR_MAX_RUNGS];
-    far_rungs(&device, &variant, NULL, rungs);
-    variant.tiles = rungs[s->rung].tiles;
-
+    const far_variant variant = variant_of(s, has(s, MMA) ? FAR_PATH_MMA : FAR_PATH_HOPPER, &device);
     far_text source = {0};
     far_variant_source(&variant, &source);
     return write_source(folder, s->name, sm, variant.tiles.threads, &source);
@@ -132,6 +137,19 @@ static int write_projection(const char *folder, far_path path, int sm, int tiles
     far_text source = {0};
     far_linear_source(&variant, &source);
     return write_source(folder, name, sm, far_linear_threads(&variant), &source);
+}
+
+static int print_with_subgroups(bool for_steps)
+{
+    const sample s = {"", FAR_LOOP_ATTEND, FAR_F16, FAR_F16, 128, 128, .traits = for_steps ? STEP : 0};
+    const far_device device = {
+        .info.type = CL_DEVICE_TYPE_GPU, .subgroups = FAR_KHR_SUBGROUPS, .stack_bytes = SIZE_MAX};
+    const far_variant variant = variant_of(&s, FAR_PATH_GENERIC, &device);
+    far_text source = {0};
+    far_variant_source(&variant, &source);
+    const int failed = source.failed || fputs(source.bytes, stdout) == EOF;
+    free(source.bytes);
+    return failed;
 }
 
 static int retarget(void)
@@ -151,6 +169,8 @@ int main(int argc, char **argv)
 {
     if (argc == 2 && strcmp(argv[1], "retarget") == 0)
         return retarget();
+    if (argc == 3 && strcmp(argv[1], "subgroups") == 0)
+        return print_with_subgroups(strcmp(argv[2], "1") == 0);
     if (argc != 3 || strcmp(argv[1], "write") != 0)
         return 2;
     int failed = 0;
